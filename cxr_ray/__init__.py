@@ -1,0 +1,22 @@
+"""Train and validate chest X-ray classifiers on Ray. For research, not for diagnosis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cxr_ray.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cxr_ray.cohort.varpedis import varpedis
+    from cxr_ray.imaging.decode import read_image
+    from cxr_ray.pipeline import run
+
+__all__ = ["InputError", "RunError", "read_image", "run", "varpedis"]
+
+# Imported on first use, so that `--help` is instant and `learning` runs without Ray.
+_HOMES = {"read_image": "imaging.decode", "run": "pipeline", "varpedis": "cohort.varpedis"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,81 @@
+"""The commands. Exit status: 0 done, 2 bad input, 1 failed."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import cxr_ray
+from cxr_ray.errors import InputError, RunError
+
+app = typer.Typer(
+    help=cxr_ray.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting. May be repeated."),
+]
+Address = Annotated[
+    str | None,
+    typer.Option(help="A Ray cluster to join. By default RAY_ADDRESS, or else a private Ray."),
+]
+Update = Annotated[
+    bool, typer.Option("--update", help="Redo what changed settings or files affect in --out.")
+]
+
+
+@app.command()
+def demo(
+    out: Out = Path("runs/demo"),
+    overrides: Overrides = None,
+    address: Address = None,
+    update: Update = False,
+    shuffle_labels: Annotated[
+        bool, typer.Option("--shuffle-labels", help="A control, which should score at chance.")
+    ] = False,
+) -> None:
+    """Run a whole study on drawn chest phantoms."""
+    from cxr_ray.demo.study import write_demo
+
+    study = write_demo(out, shuffle_labels)
+    cxr_ray.run(study, out, overrides=overrides or (), address=address, update=update)
+
+
+@app.command()
+def check(study: StudyFile, overrides: Overrides = None) -> None:
+    """Count what a study would use and what it leaves out, without starting Ray."""
+    from cxr_ray.stages import check
+    from cxr_ray.study.file import load_study
+
+    check.check(load_study(study, overrides or ()))
+
+
+def _add_stage(name: str, until: Literal["prepare", "select", "report"], summary: str) -> None:
+    @app.command(name, help=summary)
+    def command(
+        study: StudyFile,
+        out: Out,
+        overrides: Overrides = None,
+        address: Address = None,
+        update: Update = False,
+    ) -> None:
+        cxr_ray.run(
+            study, out, overrides=overrides or (), address=address, update=update, until=until
+        )
+
+
+_add_stage("prepare", "prepare", "Decode and embed the images, and stop at images.parquet.")
+_add_stage("select", "select", "Prepare, split and select, and stop at splits.parquet.")
+_add_stage("run", "report", "Run the whole study, or what is missing of it.")
+
+
+def main() -> None:
+    try:
+        app(prog_name="cxr-ray")
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

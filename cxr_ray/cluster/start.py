@@ -1,0 +1,104 @@
+"""Joining a Ray cluster, or starting a private one that tells nobody."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import ray
+
+from cxr_ray.errors import InputError
+
+# glibc would hand every large tensor back to the system, and fault it in again a step later.
+WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**32)}
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+    memory: float
+
+
+class Cluster(ExitStack):
+    """Starts on first use, so that a finished study never waits for Ray."""
+
+    def __init__(self, address: str | None = None) -> None:
+        super().__init__()
+        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+
+    def nodes(self) -> list[Node]:
+        """The nodes that can work."""
+        if not ray.is_initialized():
+            self.enter_context(_private() if self._address == "local" else _joined(self._address))
+        resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = [
+            Node(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0))
+            for has in resources
+            if has.get("CPU", 0) >= 1
+        ]
+        if not nodes:
+            raise InputError(f"the Ray cluster at {self._address} has no node with a CPU")
+        return nodes
+
+
+def environment(values: Mapping[str, str]) -> AbstractContextManager[Any]:
+    return patch.dict(os.environ, values)
+
+
+@contextmanager
+def _private() -> Iterator[None]:
+    """A Ray on loopback, with a token that is never written down, and no call to the outside."""
+    with tempfile.TemporaryDirectory(prefix="cxr-ray-") as home:
+        # Without this file in its home, Ray asks the cloud metadata addresses where it is.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        settings = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+        processes = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_worker_niceness": "0",  # by default, any busy program would all but stop the work
+            **WORKER_ENVIRONMENT,
+        }
+        # Ray read the loopback setting when this process imported it.
+        loopback = patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        with environment(settings), loopback, _connection() as init:
+            with environment(processes):
+                init("local", include_dashboard=False)
+            yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    with _connection() as init:
+        try:
+            init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT})
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+        yield
+
+
+@contextmanager
+def _connection() -> Iterator[Callable[..., object]]:
+    """Gives a quiet `ray.init`, and undoes it afterwards."""
+    # Ray keeps its token for the life of the process, but each cluster has its own.
+    tokens = ray._raylet.AuthenticationTokenLoader.instance()  # type: ignore[attr-defined]
+    tokens.reset_cache()
+    level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
+    no_upload = patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    try:
+        with environment(level), no_upload:
+            yield partial(ray.init, log_to_driver=False, logging_level=logging.CRITICAL)
+    finally:
+        ray.shutdown()
+        tokens.reset_cache()

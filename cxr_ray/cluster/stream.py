@@ -1,0 +1,65 @@
+"""The Ray Data pipeline: rows go through tasks into a pool of actors."""
+
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import ray.data
+from ray.util.annotations import RayDeprecationWarning
+
+from cxr_ray.cluster.calls import plain_errors
+from cxr_ray.cluster.placement import place
+from cxr_ray.cluster.start import Cluster
+
+ROWS_PER_BATCH = range(16, 257)
+BATCHES_PER_ACTOR = 8  # at least, so that the actors finish together
+ROWS_WORTH_AN_ACTOR = 128
+ACTOR_MEMORY = 1.5e9
+RETRIES = 2  # Ray's own default is to try a crashing batch for ever
+
+
+def stream(
+    cluster: Cluster, rows: pa.Table, task: Callable[[pa.Table], pa.Table], actor: type, setup: Any
+) -> Iterator[int]:
+    """Pass batches through `task` and then `actor(setup, threads)`. Yields counts of rows done."""
+    nodes = cluster.nodes()
+    pool = place(nodes, math.ceil(len(rows) / ROWS_WORTH_AN_ACTOR), ACTOR_MEMORY)
+    batch = len(rows) // (pool.workers * BATCHES_PER_ACTOR)
+    batch = min(max(batch, ROWS_PER_BATCH[0]), ROWS_PER_BATCH[-1])
+
+    context = ray.data.DataContext.get_current().copy()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    for name in ("ray.data", "ray.data._internal"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    # Ray deprecates the retry limits below, but offers nothing in their place yet.
+    quiet = warnings.catch_warnings(action="ignore", category=RayDeprecationWarning)
+    with ray.data.DataContext.current(context), quiet, plain_errors():
+        # `take` copies, where a slice would carry the whole table into every block.
+        starts = range(0, len(rows), batch)
+        blocks = [rows.take(list(range(n, min(n + batch, len(rows))))) for n in starts]
+        done = (
+            ray.data.from_arrow(blocks)
+            .map_batches(
+                task, batch_format="pyarrow", batch_size=None, num_cpus=0.5, max_retries=RETRIES
+            )
+            .map_batches(
+                actor,
+                batch_format="pyarrow",
+                batch_size=batch if pool.gpus else None,
+                fn_constructor_args=(setup, pool.threads),
+                compute=ray.data.ActorPoolStrategy(
+                    size=pool.workers, max_tasks_in_flight_per_actor=2
+                ),
+                # Less than they use: actors that held every CPU would starve the tasks before them.
+                num_cpus=0 if pool.gpus else pool.threads / 2,
+                num_gpus=pool.gpus,
+                max_restarts=RETRIES,
+                max_task_retries=RETRIES,
+            )
+        )
+        for bundle in done.iter_internal_ref_bundles():
+            yield bundle.num_rows() or 0

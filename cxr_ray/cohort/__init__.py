@@ -1,0 +1,1 @@
+"""Groups, splits and selection: arrays in, indices out."""

@@ -1,0 +1,133 @@
+"""A study's folds: who has which role in each, and which training images are selected."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.cohort.splits import Role, partition, strata, with_validation
+from cxr_ray.cohort.varpedis import NO_BUCKET, Selection, select_by_class
+from cxr_ray.errors import InputError
+from cxr_ray.study.settings import Select, Split
+
+# Each use of chance has its own stream, so that changing one setting redraws nothing else.
+FOLDS, VALIDATION, SELECTION = range(3)
+
+
+class Fold(NamedTuple):
+    repeat: int
+    fold: int
+    roles_N: np.ndarray
+    selection: Selection
+
+
+class Splits(NamedTuple):
+    """F folds over the cohort's N images."""
+
+    folds: list[tuple[int, int]]  # repeat and fold
+    roles_FN: np.ndarray
+    selected_FN: np.ndarray
+    discarded_FN: np.ndarray
+    key: str
+
+
+def make_folds(
+    cohort: Cohort, embeddings_ND: np.ndarray | None, split: Split, select: Select
+) -> Iterator[Fold]:
+    """Split by group, and then select inside each training part."""
+    if split.protocol == "paper":
+        yield from _paper_folds(cohort, embeddings_ND, split, select)
+        return
+    for repeat, fold, roles_N in _roles(cohort, strata(cohort), cohort.groups_N, split):
+        rng = np.random.default_rng([split.seed, SELECTION, repeat, fold])
+        selection = _select(cohort, embeddings_ND, roles_N == Role.train, select, rng)
+        yield Fold(repeat, fold, roles_N, selection)
+
+
+def require_enough_groups(cohort: Cohort, split: Split) -> None:
+    units_N = np.arange(len(cohort)) if split.protocol == "paper" else cohort.groups_N
+    if split.kind == "given":
+        if not (cohort.given_roles_N == Role.test).any():
+            raise InputError("split.kind: given needs usable images marked `test`, and has none")
+        units_N = units_N[cohort.given_roles_N == Role.train]
+    _require(len(np.unique(units_N)), split)
+
+
+def splits_table(folds: list[Fold], image_ids: pa.Array) -> pa.Table:
+    roles = pa.array([role.name for role in Role])
+    return pa.concat_tables(
+        pa.table(
+            {
+                "repeat": np.full(len(image_ids), repeat, dtype=np.int32),
+                "fold": np.full(len(image_ids), fold, dtype=np.int32),
+                "image_id": image_ids,
+                "role": roles.take(roles_N),
+                "selected": selection.selected_N,
+                "similarity": pa.array(selection.similarity_N, from_pandas=True),
+                "bucket": pa.array(selection.bucket_N, mask=selection.bucket_N == NO_BUCKET),
+                "discarded": selection.discarded_N,
+            }
+        )
+        for repeat, fold, roles_N, selection in folds
+    )
+
+
+def _require(groups: int, split: Split) -> None:
+    least = max(split.folds, 4) if split.kind == "folds" else 2
+    if groups < least:
+        raise InputError(
+            f"this split needs at least {least} patients to divide and has {groups}; add images, "
+            "or lower split.folds"
+        )
+
+
+def _roles(
+    cohort: Cohort, strata_NS: np.ndarray, groups_N: np.ndarray, split: Split
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    for repeat in range(split.repeats):
+        if split.kind == "folds":
+            rng = np.random.default_rng([split.seed, FOLDS, repeat])
+            parts_N = partition(strata_NS, groups_N, [1] * split.folds, rng)
+            outer = [np.where(parts_N == n, Role.test, Role.train) for n in range(split.folds)]
+        else:
+            given = split.kind == "given"
+            outer = [cohort.given_roles_N if given else np.full(len(groups_N), Role.train)]
+        for fold, roles_N in enumerate(outer):
+            rng = np.random.default_rng([split.seed, VALIDATION, repeat, fold])
+            yield repeat, fold, with_validation(roles_N, strata_NS, groups_N, split.val, rng)
+
+
+def _select(
+    cohort: Cohort,
+    embeddings_ND: np.ndarray | None,
+    candidates_N: np.ndarray,
+    select: Select,
+    rng: np.random.Generator,
+) -> Selection:
+    if select.method == "all":
+        return Selection.of_nothing(len(cohort))._replace(selected_N=candidates_N)
+    assert embeddings_ND is not None
+    selection = select_by_class(embeddings_ND, cohort.primary_N, candidates_N, select, rng)
+    if set(cohort.primary_N[candidates_N]) - set(cohort.primary_N[selection.selected_N]):
+        raise InputError(
+            f"select.threshold {select.threshold} discards every training image of a class; lower "
+            f"it (the median similarity is {np.nanmedian(selection.similarity_N):.3f})"
+        )
+    return selection
+
+
+def _paper_folds(
+    cohort: Cohort, embeddings_ND: np.ndarray | None, split: Split, select: Select
+) -> Iterator[Fold]:
+    """Select once from all images, and split those by image. The rest stay unselected in train."""
+    rng = np.random.default_rng([split.seed, SELECTION])
+    selection = _select(cohort, embeddings_ND, np.ones(len(cohort), dtype=bool), select, rng)
+    rows = np.flatnonzero(selection.selected_N)
+    _require(len(rows), split)
+    for repeat, fold, roles in _roles(cohort, strata(cohort)[rows], rows, split):
+        roles_N = np.full(len(cohort), Role.train, dtype=np.int8)
+        roles_N[rows] = roles
+        trained_N = selection.selected_N & (roles_N == Role.train)
+        yield Fold(repeat, fold, roles_N, selection._replace(selected_N=trained_N))

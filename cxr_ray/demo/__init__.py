@@ -1,0 +1,1 @@
+"""Drawn chest phantoms, and the study that runs on them."""

@@ -1,0 +1,74 @@
+"""The metrics of one class in one run, under many weightings of the groups at once.
+
+A bootstrap draw is a weight per group. Images are sorted once and counted by group between the
+scores of the positives, so that all the draws together cost one sparse product.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+METRICS = (
+    "auroc",
+    "average_precision",
+    "precision",
+    "recall",
+    "specificity",
+    "npv",
+    "sensitivity_at_90_specificity",
+    "f1",
+    "accuracy",
+    "balanced_accuracy",
+)
+
+
+def class_metrics(
+    positive_N: np.ndarray,
+    scores_N: np.ndarray,
+    called_N: np.ndarray,
+    groups_N: np.ndarray,
+    weights_GD: np.ndarray,
+) -> np.ndarray:
+    """Metrics by draws. All are NaN where a draw lacks either positives or negatives."""
+    if positive_N.all() or not positive_N.any():
+        return np.full((len(METRICS), weights_GD.shape[1]), np.nan)
+
+    tn, fp, fn, tp = totals(2 * positive_N + called_N, 4, groups_N, weights_GD).astype(float)
+    positives, negatives = tp + fn, tn + fp
+
+    levels = np.unique(-scores_N[positive_N])  # the positives' scores, from the highest
+    level_N = np.searchsorted(levels, -scores_N)
+    tied_N = levels[np.minimum(level_N, len(levels) - 1)] == -scores_N
+
+    def by_level(rows: np.ndarray) -> np.ndarray:
+        return totals(level_N[rows], len(levels), groups_N[rows], weights_GD)
+
+    hits_LD = by_level(positive_N)
+    ties_LD = by_level(~positive_N & tied_N)
+    true_LD = hits_LD.cumsum(axis=0)
+    false_LD = by_level(~positive_N & (level_N < len(levels))).cumsum(axis=0)
+    pairs_lost = (hits_LD * (false_LD - ties_LD / 2)).sum(axis=0, dtype=float)
+    precisions = (hits_LD * true_LD / np.maximum(true_LD + false_LD, 1)).sum(axis=0, dtype=float)
+    found_at_90 = (true_LD * (false_LD <= (negatives // 10).astype(np.float32))).max(axis=0)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        values = {
+            "auroc": 1 - pairs_lost / (positives * negatives),
+            "average_precision": precisions / positives,
+            "precision": tp / (tp + fp),
+            "recall": tp / positives,
+            "specificity": tn / negatives,
+            "npv": tn / (tn + fn),
+            "sensitivity_at_90_specificity": found_at_90 / positives,
+            "f1": 2 * tp / (2 * tp + fp + fn),
+            "accuracy": (tp + tn) / (positives + negatives),
+            "balanced_accuracy": (tp / positives + tn / negatives) / 2,
+        }
+    return np.where(positives * negatives > 0, [values[name] for name in METRICS], np.nan)
+
+
+def totals(
+    bins_N: np.ndarray, bins: int, groups_N: np.ndarray, weights_GD: np.ndarray
+) -> np.ndarray:
+    """The weight of the images in each bin, by draws. Counts are exact in float32."""
+    ones_N = np.ones(len(bins_N), dtype=np.float32)
+    return csr_array((ones_N, (bins_N, groups_N)), shape=(bins, len(weights_GD))) @ weights_GD

@@ -1,0 +1,1 @@
+"""Radiographs as arrays: bytes in, pixels out."""

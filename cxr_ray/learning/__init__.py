@@ -1,0 +1,1 @@
+"""Networks, augmentation, recipes and the one training loop. Needs only PyTorch."""

@@ -1,0 +1,84 @@
+"""DenseNet for grey images, and its pretrained weights."""
+
+import io
+import re
+
+import torch
+from torch import Tensor, nn
+from torchvision.models import DenseNet
+
+from cxr_ray.errors import InputError
+from cxr_ray.learning.hardware import Hardware
+
+ARCHITECTURES = {
+    "densenet121": {"growth_rate": 32, "block_config": (6, 12, 24, 16), "num_init_features": 64},
+    "tiny": {"growth_rate": 8, "block_config": (2, 2), "num_init_features": 16},
+}
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Network(nn.Module):
+    """Takes grey images with values from 0 to 1, and gives a logit per class."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: str, classes: int, hardware: Hardware, seed: int = 0) -> None:
+        super().__init__()
+        self.hardware = hardware
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            densenet = DenseNet(**ARCHITECTURES[architecture], num_classes=classes)
+        self.features: nn.Module = densenet.features
+        self.classifier: nn.Linear = densenet.classifier
+        for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+            self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
+        self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def embed(self, images_B1HW: Tensor) -> Tensor:
+        images_B3HW = (images_B1HW - self.mean) / self.std
+        with self.hardware.autocast():
+            maps_BDHW = self.features(images_B3HW.contiguous(memory_format=torch.channels_last))
+        return torch.relu(maps_BDHW).float().mean(dim=(2, 3))
+
+    def forward(self, images_B1HW: Tensor) -> Tensor:
+        # The head stays in float32: bfloat16 logits take so few values that scores would tie.
+        return self.classifier(self.embed(images_B1HW))
+
+
+def pretrained(
+    architecture: str, weights: bytes | None, classes: int, hardware: Hardware, seed: int = 0
+) -> Network:
+    """A network with a new head on the content of a weight file, or on random features for None."""
+    network = Network(architecture, classes, hardware, seed)
+    if weights is None:
+        return network
+    found = _features(weights)
+    for name, tensor in network.features.state_dict().items():
+        if name.endswith("num_batches_tracked"):
+            found[name] = tensor
+        elif name not in found or found[name].shape != tensor.shape:
+            raise InputError(f"these are not {architecture} weights: features.{name} does not fit")
+    if extra := found.keys() - network.features.state_dict().keys():
+        raise InputError(f"these are not {architecture} weights: it has no features.{min(extra)}")
+    network.features.load_state_dict(found)
+    return network
+
+
+def _features(weights: bytes) -> dict[str, Tensor]:
+    import safetensors.torch  # here, so that the network and the loop need nothing but PyTorch
+
+    try:
+        if weights[8:9] == b"{":  # safetensors: a length of eight bytes, then JSON
+            tensors = safetensors.torch.load(weights)
+        else:
+            tensors = torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True)
+        # torchvision's published file still says `norm.1` where its modules say `norm1`.
+        return {
+            re.sub(r"(norm|conv)\.([12])", r"\1\2", name.split("features.", 1)[1]): tensor
+            for name, tensor in tensors.items()
+            if "features." in name
+        }
+    except Exception as error:
+        raise InputError("it is not a whole safetensors file or PyTorch state dict") from error

@@ -1,0 +1,51 @@
+"""Losses and scores of the two kinds of task. Labels are 1, 0, or -1 for unknown."""
+
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Objective(Protocol):
+    def loss(self, logits_BC: Tensor, labels_BC: Tensor, primary_B: Tensor) -> Tensor: ...
+
+    def scores(self, logits_BC: Tensor) -> Tensor: ...
+
+    def logits_of(self, probabilities_C: Tensor) -> Tensor: ...
+
+
+class Multilabel:
+    def loss(self, logits_BC: Tensor, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
+        known_BC = labels_BC >= 0
+        total = F.binary_cross_entropy_with_logits(
+            logits_BC, (labels_BC == 1).float(), weight=known_BC.float(), reduction="sum"
+        )
+        return total / known_BC.sum().clamp(min=1)
+
+    def scores(self, logits_BC: Tensor) -> Tensor:
+        return logits_BC.sigmoid()
+
+    def logits_of(self, probabilities_C: Tensor) -> Tensor:
+        return probabilities_C.logit()
+
+
+class Multiclass:
+    def loss(self, logits_BC: Tensor, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
+        """Cross-entropy for the primary class that pushes down only the known negatives.
+
+        A second finding leaves the softmax. An unknown class stays in it without a gradient:
+        if it left too, an image with no known negative would have nothing to rise above.
+        """
+        second_BC = (labels_BC == 1).scatter(1, primary_B.unsqueeze(1), False)
+        logits_BC = torch.where(labels_BC < 0, logits_BC.detach(), logits_BC)
+        return F.cross_entropy(logits_BC.masked_fill(second_BC, -torch.inf), primary_B)
+
+    def scores(self, logits_BC: Tensor) -> Tensor:
+        return logits_BC.softmax(dim=1)
+
+    def logits_of(self, probabilities_C: Tensor) -> Tensor:
+        return probabilities_C.log()
+
+
+OBJECTIVES: dict[str, Objective] = {"multilabel": Multilabel(), "multiclass": Multiclass()}

@@ -1,0 +1,1 @@
+"""Tables in; a page or a terminal summary out."""

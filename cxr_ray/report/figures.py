@@ -1,0 +1,67 @@
+"""The report's plots, as SVG. They hold none of the user's text: the page captions them."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from cxr_ray.evaluation.predictions import Predictions, RunId
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#c8601a", "#999999"
+FALSE_RATES = np.linspace(0, 1, 201)
+
+
+def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
+    """Every run's curve, and their mean. None if no run has both labels."""
+    curves = []
+    for run in runs:
+        labels_N, scores_N = run.labels_NC[:, column], run.scores_NC[:, column]
+        if (labels_N == 1).any() and (labels_N == 0).any():
+            false, true, _ = roc_curve(labels_N[labels_N >= 0], scores_N[labels_N >= 0])
+            curves.append(np.interp(FALSE_RATES, false, true))
+    if not curves:
+        return None
+    figure, axes = _figure(2.6, 2.6, "1 − specificity", "Sensitivity")
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
+    false = np.r_[0, FALSE_RATES]
+    for curve in curves:
+        axes.plot(false, np.r_[0, curve], color=BLUE, linewidth=0.6, alpha=0.25)
+    axes.plot(false, np.r_[0, np.mean(curves, axis=0)], color=BLUE, linewidth=1.8)
+    axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    return _data_uri(figure)
+
+
+def learning_figure(history: pd.DataFrame) -> str:
+    figure, axes = _figure(5.5, 3.2, "Epoch", "Loss")
+    for _, epochs in history.groupby(list(RunId._fields)):
+        lines = [
+            axes.plot(epochs["epoch"], epochs[name], color=colour, alpha=0.6, marker=".", lw=1)[0]
+            for name, colour in (("train_loss", BLUE), ("val_loss", ORANGE))
+        ]
+    kept = history[history["kept"]]
+    marks = axes.scatter(kept["epoch"], kept["val_loss"], facecolor="none", edgecolor="black")
+    axes.legend([*lines, marks], ["Training", "Validation", "Kept"], frameon=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return _data_uri(figure)
+
+
+def _figure(width: float, height: float, across: str, up: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height))
+    left, bottom = 0.65 / width, 0.5 / height
+    axes = figure.add_axes((left, bottom, 0.95 - left, 0.96 - bottom), xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _data_uri(figure: Figure) -> str:
+    svg = io.BytesIO()
+    with mpl.rc_context({"svg.hashsalt": "cxr-ray"}):
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

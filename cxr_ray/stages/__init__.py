@@ -1,0 +1,1 @@
+"""The stages of a study. Each joins the layers below it to the run folder."""

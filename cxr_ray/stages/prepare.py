@@ -1,0 +1,102 @@
+"""Prepare: from listed files to `images.parquet`, with pixels and embeddings in the store."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cxr_ray.catalog.listing import UNREADABLE, require_files
+from cxr_ray.catalog.stored import from_table, to_table
+from cxr_ray.catalog.task import exclude_outside_task
+from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.errors import InputError
+from cxr_ray.stages.context import Context
+from cxr_ray.stages.grouping import group_duplicates
+from cxr_ray.stages.stock import Stock, fill, open_stock, settle_precision
+from cxr_ray.stages.survey import cohort_of, require_runnable, used
+from cxr_ray.study.digests import file_digests
+from cxr_ray.study.storage import Folder, key_of
+
+IMAGES = "images.parquet"
+WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    context: Context
+    images: pd.DataFrame
+    precision: str
+    key: str
+
+    @cached_property
+    def used(self) -> pd.DataFrame:
+        return used(self.images)
+
+    @cached_property
+    def image_ids(self) -> pa.Array:
+        return pa.array(self.used["image_id"].to_numpy(object), pa.string())
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return cohort_of(self.context.study, self.used)
+
+    @cached_property
+    def stock(self) -> Stock:
+        """The store is a cache, and may have been emptied since this stage finished."""
+        stock = open_stock(self.context, self.precision)
+        fill(self.context, stock, self.used)
+        return stock
+
+
+def prepare(context: Context, listed: pd.DataFrame) -> Prepared:
+    study, folder = context.study, context.folder
+    images = _with_digests(context, listed)
+    settings = study.model_dump(include={"task", "prepare"}), study.network.architecture
+    given = study.split.kind == "given"
+    key = key_of(_content(to_table(images)), settings, given, context.weights)
+    done = folder.finished("prepare", key)
+    if not done:
+        require_files(images, study.sources)
+        stock = open_stock(context, settle_precision(context))
+        fill(context, stock, used(images))
+        notes = images["digest"].map(stock.pixels.notes()).dropna()
+        faults = notes.map(lambda note: note.get("fault")).dropna()
+        images.loc[faults.index, "excluded"] = [f"{UNREADABLE}: {fault}" for fault in faults]
+        pictures = notes.map(lambda note: note.get("picture")).reindex(images.index)
+        images["box"] = [WHOLE_IMAGE if readable else None for readable in pictures.notna()]
+        require_files(images, study.sources)
+        images = exclude_outside_task(group_duplicates(images, pictures, given), study.task)
+        require_runnable(study, images)
+        folder.files.write_table(IMAGES, to_table(images))
+        done = folder.finish("prepare", key, [IMAGES], precision=stock.precision)
+    return Prepared(context, from_table(folder.files.read_table(IMAGES)), done["precision"], key)
+
+
+def _with_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
+    store = Path(context.study.store)
+    try:
+        store.mkdir(parents=True, exist_ok=True, mode=0o700)  # it will hold patients' images
+        tempfile.TemporaryFile(dir=store).close()
+    except OSError as error:
+        raise InputError(f"store: cannot write to {store}: {error.strerror}") from None
+    paths = images.loc[images["excluded"].isna(), "path"]
+    with context.terminal.bar("Reading files", len(paths)) as bar:
+        digests = file_digests(list(paths), Folder.local(str(store)) / "digests", bar.advance)
+    found = pd.Series(digests, index=paths.index, dtype=object)
+    failed = found[[isinstance(digest, OSError) for digest in digests]]
+    images = images.assign(digest=found.drop(failed.index))
+    images.loc[failed.index, "excluded"] = [f"{UNREADABLE}: {error.strerror}" for error in failed]
+    return images
+
+
+def _content(table: pa.Table) -> str:
+    """By value, so that the key does not depend on the version of a library."""
+    columns = [
+        pc.binary_join(column, "|") if column.type == pa.list_(pa.string()) else column
+        for column in table.drop_columns("box").columns
+    ]
+    return key_of(*(column.to_pylist() for column in columns))

@@ -1,0 +1,53 @@
+"""What one training run is given, and where it leaves its results."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cxr_ray.evaluation.predictions import RunId
+from cxr_ray.study.folder import STATE
+from cxr_ray.study.settings import Study
+from cxr_ray.study.storage import Folder
+from cxr_ray.study.store import Shelf
+
+RUNS = f"{STATE}/runs"
+CHECKPOINTS = f"{STATE}/checkpoints"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: RunId
+    key: str  # of all that decides its result, so that --update keeps the runs it does not affect
+    train_rows: np.ndarray
+    val_rows: np.ndarray
+    test_rows: np.ndarray
+
+    @property
+    def manifest(self) -> str:
+        return f"{RUNS}/{self.key}.json"
+
+    @property
+    def scores(self) -> str:
+        return f"{RUNS}/{self.key}.npy"
+
+    @property
+    def model(self) -> str:
+        return f"models/{self.id}.safetensors"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{CHECKPOINTS}/{self.key}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """All that the workers need, sent to each node once."""
+
+    study: Study
+    weights: bytes | None
+    files: Folder
+    pixels: Shelf
+    digests: list[str]
+    labels_NC: np.ndarray
+    primary_N: np.ndarray
+    runs: list[Run]

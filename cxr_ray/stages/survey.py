@@ -1,0 +1,111 @@
+"""All that can be settled and checked before any compute."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cxr_ray.catalog.listing import list_images, require_files
+from cxr_ray.catalog.task import (
+    choose_classes,
+    exclude_outside_task,
+    label_matrix,
+    require_both_labels,
+)
+from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.cohort.folds import require_enough_groups
+from cxr_ray.cohort.splits import Role
+from cxr_ray.errors import InputError
+from cxr_ray.learning.recipes import RECIPES, Recipe
+from cxr_ray.study.settings import Study
+
+
+@dataclass(frozen=True)
+class Survey:
+    study: Study  # with every default resolved
+    images: pd.DataFrame
+
+
+def survey(study: Study) -> Survey:
+    images = list_images(study.sources)
+    study = _resolved(study, choose_classes(images, study.task))
+    images = exclude_outside_task(images, study.task)
+    # Without a patient, an image is a group of its own. No source's name holds a '#' or a '/'.
+    by_patient = images["source"] + "/" + images["patient"].fillna("").str.casefold()
+    images["group"] = by_patient.where(
+        images["patient"].notna(), images["source"] + "#" + images["name"]
+    )
+    if study.split.kind == "given":
+        images = _with_given_roles(images)
+    return Survey(study, images)
+
+
+def require_runnable(study: Study, images: pd.DataFrame) -> None:
+    require_files(images, study.sources)
+    require_both_labels(images, study.task)
+    require_enough_groups(cohort_of(study, used(images)), study.split)
+
+
+def used(images: pd.DataFrame) -> pd.DataFrame:
+    return images[images["excluded"].isna()].reset_index(drop=True)
+
+
+def cohort_of(study: Study, images: pd.DataFrame) -> Cohort:
+    return Cohort(
+        labels_NC=label_matrix(images, study.classes),
+        groups_N=pd.factorize(images["group"], sort=True)[0],
+        sources_N=pd.factorize(images["source"], sort=True)[0],
+        given_roles_N=given_roles(images),
+    )
+
+
+def given_roles(images: pd.DataFrame) -> np.ndarray:
+    numbers = {role.name: role.value for role in Role}
+    return np.array([numbers.get(name, -1) for name in images["given_role"]], dtype=np.int8)
+
+
+def recipe_of(study: Study) -> Recipe:
+    train = study.train
+    return RECIPES[train.recipe].adjusted(
+        epochs=train.epochs, learning_rate=train.learning_rate, batch_size=train.batch_size
+    )
+
+
+def _resolved(study: Study, classes: tuple[str, ...]) -> Study:
+    recipe = recipe_of(study)
+    values = study.model_dump()
+    values["task"]["classes"] = classes
+    values["prepare"]["size"] = study.stored_size
+    values["train"] |= {
+        "epochs": recipe.phases[-1].epochs,
+        "learning_rate": recipe.phases[-1].learning_rate,
+        "batch_size": recipe.batch_size,
+    }
+    for name, source in values["sources"].items():
+        source["kind"] = source["kind"] or name
+    return Study.model_validate(values)
+
+
+def _with_given_roles(images: pd.DataFrame) -> pd.DataFrame:
+    wanted = images[images["excluded"].isna()]
+    for source, roles in wanted.groupby("source")["given_role"]:
+        if roles.isna().all():
+            raise InputError(
+                f"split.kind is given, but source {source} gives no split. NIH needs its "
+                "train_val_list.txt and test_list.txt, a table a `split` column, and folders "
+                "train/ and test/."
+            )
+    assigned = wanted[wanted["given_role"].notna()]
+    for row in assigned[given_roles(assigned) < 0].head(1).itertuples():
+        raise InputError(f"{row.origin}: the split is {row.given_role!r}; write train, val or test")
+    first = assigned.groupby("group")[["given_role", "origin"]].transform("first")
+    for row in assigned[assigned["given_role"] != first["given_role"]].head(1).itertuples():
+        other = first.loc[row.Index]
+        raise InputError(
+            f"{row.origin}: patient {row.patient or row.name} is in {row.given_role} here and in "
+            f"{other.given_role} at {other.origin}. Give a patient one role, or use "
+            "split.kind: folds."
+        )
+    images = images.copy()
+    images.loc[wanted.index[wanted["given_role"].isna()], "excluded"] = "not in the given split"
+    return images

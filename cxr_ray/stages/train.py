@@ -1,0 +1,146 @@
+"""Train: the grid of folds, repeats and seeds, from `splits.parquet` to `predictions.parquet`."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cxr_ray.cluster.placement import place
+from cxr_ray.cohort.folds import Splits
+from cxr_ray.cohort.splits import Role
+from cxr_ray.errors import RunError
+from cxr_ray.evaluation.decisions import calls
+from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_table
+from cxr_ray.learning.schedule import Epoch, best_epoch
+from cxr_ray.stages.context import Context
+from cxr_ray.stages.prepare import Prepared
+from cxr_ray.stages.runs import CHECKPOINTS, RUNS, Grid, Run
+from cxr_ray.stages.survey import recipe_of
+from cxr_ray.study.storage import Folder, Manifest, key_of
+
+PREDICTIONS, HISTORY = "predictions.parquet", "history.csv"
+# A run's memory on the CPU: PyTorch itself, and what DenseNet-121 keeps for the backward pass.
+BASE_MEMORY, MEMORY_PER_PIXEL = 1.2e9, 3000
+
+
+@dataclass(frozen=True)
+class Trained:
+    predictions: list[Predictions]
+    history: pd.DataFrame
+    hardware: list[str]
+    key: str
+
+
+def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
+    study, folder, files = context.study, context.folder, context.folder.files
+    runs = _plan(context, prepared, splits)
+    key = key_of(splits.key, study.train.model_dump())
+    finished = folder.finished("train", key)
+    _prune(files, runs)
+    if pending := [number for number, run in enumerate(runs) if not files.committed(run.manifest)]:
+        finished = None
+        folder.discard_from("train")
+        _run(context, prepared, runs, pending)
+
+    manifests = [files.manifest(run.manifest) or {} for run in runs]
+    predictions = []
+    for run, manifest in zip(runs, manifests, strict=True):
+        scores_NC = np.load(io.BytesIO(files.read(run.scores)))
+        labels_NC = prepared.cohort.labels_NC[run.test_rows]
+        called_NC = calls(scores_NC, manifest["thresholds"])
+        predictions.append(Predictions(run.id, run.test_rows, labels_NC, scores_NC, called_NC))
+    history = _history(runs, manifests)
+    if not finished:
+        table = predictions_table(predictions, prepared.image_ids, study.classes)
+        files.write_table(PREDICTIONS, table)
+        files.write_csv(HISTORY, pa.Table.from_pandas(history))
+        folder.finish("train", key, [PREDICTIONS, HISTORY])
+    return Trained(predictions, history, sorted({m["hardware"] for m in manifests}), key)
+
+
+def _plan(context: Context, prepared: Prepared, splits: Splits) -> list[Run]:
+    study, cohort = context.study, prepared.cohort
+    common = key_of(
+        prepared.used["digest"].to_numpy(object),
+        cohort.labels_NC,
+        context.weights,
+        study.network.architecture,
+        study.task.model_dump(),
+        study.prepare.model_dump(exclude={"precision"}),
+        study.train.model_dump(exclude={"seeds"}),
+        study.split.seed,
+    )
+    runs = []
+    for fold, roles_N, selected_N in zip(
+        splits.folds, splits.roles_FN, splits.selected_FN, strict=True
+    ):
+        rows = [np.flatnonzero(m) for m in (selected_N, roles_N == Role.val, roles_N == Role.test)]
+        for seed in range(study.train.seeds):
+            run_id = RunId(*fold, seed)
+            runs.append(Run(run_id, key_of(common, run_id, roles_N, selected_N), *rows))
+    return runs
+
+
+def _prune(files: Folder, runs: list[Run]) -> None:
+    """Remove the models and checkpoints of runs that an update has outdated."""
+    keys = {run.key for run in runs}
+    for name in (files / RUNS).names():
+        if name.endswith(".json") and name.removesuffix(".json") not in keys:
+            files.retract(f"{RUNS}/{name}")
+    for name in set((files / CHECKPOINTS).names()) - keys:
+        files.delete(f"{CHECKPOINTS}/{name}")
+
+
+def _run(context: Context, prepared: Prepared, runs: list[Run], pending: list[int]) -> None:
+    from cxr_ray.cluster.grid import run_grid
+
+    study, cohort, files = context.study, prepared.cohort, context.folder.files
+    grid = Grid(
+        study=study,
+        weights=context.weights,
+        files=files,
+        pixels=prepared.stock.pixels,
+        digests=list(prepared.used["digest"]),
+        labels_NC=cohort.labels_NC,
+        primary_N=cohort.primary_N,
+        runs=runs,
+    )
+    memory = BASE_MEMORY + MEMORY_PER_PIXEL * recipe_of(study).batch_size * study.train.size**2
+    # For the whole grid and not the pending runs: the number of threads decides the rounding.
+    placement = place(context.cluster.nodes(), len(runs), memory)
+    shares = {number: float(number not in pending) for number in range(len(runs))}
+    title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
+    with context.terminal.bar(title, len(runs), sum(shares.values())) as bar:
+
+        def on_progress(number: int, share: float) -> None:
+            bar.advance(share - shares[number])
+            shares[number] = share
+
+        causes = run_grid(_work, grid, pending, placement, on_progress)
+        if failed := [number for number in pending if not files.committed(runs[number].manifest)]:
+            cause = causes.get(failed[0], "it left no result; every node must share the run folder")
+            raise RunError(
+                f"{len(failed)} of {len(runs)} runs failed. The first is {runs[failed[0]].id}: "
+                f"{cause}\nFinished runs are kept, and the same command tries the others again."
+            )
+
+
+def _work(grid: Grid, number: int, threads: int, report: Callable[[float], None]) -> None:
+    from cxr_ray.stages.one_run import train_one  # only workers import PyTorch
+
+    train_one(grid, number, threads, report)
+
+
+def _history(runs: list[Run], manifests: list[Manifest]) -> pd.DataFrame:
+    rows = []
+    for run, manifest in zip(runs, manifests, strict=True):
+        epochs = [Epoch(*values) for values in manifest["history"]]
+        best = best_epoch(epochs)
+        rows += [
+            {**run.id._asdict(), "epoch": number, **epoch._asdict(), "kept": epoch is best}
+            for number, epoch in enumerate(epochs, start=1)
+        ]
+    return pd.DataFrame(rows)

@@ -1,0 +1,55 @@
+"""Digests of image files, remembered so that an unchanged file is read only once."""
+
+import hashlib
+import os
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from io import BufferedIOBase
+
+from cxr_ray.study.storage import Folder, key_of
+
+# A file's times tick coarsely on some file systems: a younger file could change again unseen.
+SETTLED_NS = 2 * 10**9
+CHUNK = 64
+
+
+def content_digest(file: BufferedIOBase) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def file_digests(
+    paths: Sequence[str], memo: Folder, on_done: Callable[[int], None]
+) -> list[str | OSError]:
+    """A digest for each path, or the reason why it cannot be read."""
+    known: dict[str, str] = {}
+    for name in memo.names():
+        known |= (memo.manifest(name) or {}).get("digests", {})
+    learned: dict[str, str] = {}
+
+    def digest(path: str) -> str | OSError:
+        try:
+            stat = os.stat(path)
+            # Tools that restore a file's modification time cannot restore its change time.
+            stamp = key_of([path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+            if stamp in known:
+                return known[stamp]
+            settled = time.time_ns() - stat.st_ctime_ns > SETTLED_NS
+            with open(path, "rb") as file:
+                found = content_digest(file)
+        except OSError as error:
+            return error
+        if settled:
+            learned[stamp] = found
+        return found
+
+    digests: list[str | OSError] = []
+    chunks = [paths[start : start + CHUNK] for start in range(0, len(paths), CHUNK)]
+    with ThreadPoolExecutor() as pool:
+        for found in pool.map(lambda chunk: [digest(path) for path in chunk], chunks):
+            digests += found
+            on_done(len(found))
+    if learned:
+        memo.commit(f"{uuid.uuid4().hex}.json", digests=learned)
+    return digests

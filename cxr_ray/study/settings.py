@@ -1,0 +1,197 @@
+"""Every setting of a study, with its default and a line of help."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+WEIGHT_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+
+
+def _not_built(value: object) -> object:
+    if str(value).lower() not in ("false", "no", "off", "0", "none"):
+        raise ValueError(f"this version has no such step, so {value!r} cannot be used")
+    return value
+
+
+def _default_store() -> str:
+    return str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cxr-ray")
+
+
+Off = Annotated[bool, BeforeValidator(_not_built)]
+Size = Annotated[int, Field(ge=32, le=1024)]
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def _source_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]*", name):
+        raise ValueError("a source's name may hold letters, digits, spaces, '.', '_' and '-'")
+    return name
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Source(Section):
+    kind: str | None = None
+    """`nih`, `cohen`, `table` or `folders`. By default, the source's name."""
+    path: str = Field(min_length=1)
+    """The source's folder, or the file of a table."""
+    partial: bool = False
+    """Go on although more than 1% of the listed files are missing or unreadable."""
+    rules_out: tuple[str, ...] = ()
+    """More findings that a labelled image of this source is known not to have."""
+    patient_pattern: str | None = None
+    """For `folders`: a regular expression that finds the patient in a file's path."""
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+
+class Task(Section):
+    kind: Literal["multilabel", "multiclass"] = "multilabel"
+    """A probability per finding, or one class per image."""
+    classes: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """By default, every finding that has both positive and negative images."""
+    several_findings: Literal["keep", "exclude"] = "keep"
+    """An image with several of the classes counts for the rarest, or is left out."""
+
+
+class Prepare(Section):
+    size: Size | None = None
+    """Side of the stored and embedded image. By default `train.size`, and never less."""
+    precision: Precision = "auto"
+    """Of the embedding network. `auto` is bfloat16 where the hardware has it."""
+    crop: Annotated[Literal["none"], BeforeValidator(_not_built)] = "none"
+    """Only `none` in this version."""
+    clahe: Off = False
+    """Only `false` in this version."""
+    remove_markers: Off = False
+    """Only `false` in this version."""
+
+
+class Network(Section):
+    architecture: Literal["densenet121", "tiny"] = "densenet121"
+    """`tiny` is a four-layer DenseNet for trying a set-up, with `weights: random`."""
+    weights: str = Field(default="timm/densenet121.tv_in1k", min_length=1)
+    """A Hugging Face model, a `.safetensors`, `.pth`, `.pt` or `.bin` file, or `random`."""
+
+
+class Select(Section):
+    method: Literal["all", "varpedis"] = "all"
+    """`all` keeps every training image."""
+    threshold: float = Field(default=0.7, ge=-1, lt=1)
+    """θ: discard images whose cosine similarity to their class's centroid is not above this."""
+    buckets: Count = 5
+    """K: the number of similarity buckets in a class."""
+    min_bucket: Count = 200
+    """N: a bucket widens until it holds this many images."""
+    per_bucket: Count = 200
+    """N1: images drawn from each bucket."""
+    keep_all_up_to: int = Field(default=500, ge=0)
+    """A class with no more training images than this keeps them all."""
+
+
+class Split(Section):
+    kind: Literal["folds", "given", "all"] = "folds"
+    """Cross-validation, the sources' own split, or no test set (for a final model)."""
+    folds: int = Field(default=5, ge=2, le=100)
+    """The number of folds."""
+    repeats: int = Field(default=1, ge=1, le=100)
+    """Each repeat draws new folds, a new validation part and new seeds."""
+    val: float = Field(default=0.125, gt=0, le=0.5)
+    """The share of each training fold that is kept for validation."""
+    seed: int = Field(default=0, ge=0)
+    """Seeds the splits, the selection and the training."""
+    protocol: Literal["patient", "paper"] = "patient"
+    """`paper` selects first and then splits by image, which leaks. Only to compare with it."""
+
+    @model_validator(mode="after")
+    def _paper_has_folds(self) -> Self:
+        if self.protocol == "paper" and self.kind != "folds":
+            raise ValueError("protocol: paper needs kind: folds")
+        return self
+
+    @property
+    def folds_per_repeat(self) -> int:
+        return self.folds if self.kind == "folds" else 1
+
+
+class Train(Section):
+    recipe: Literal["fast", "varpedis"] = "fast"
+    """`varpedis` is the paper's Algorithm 2."""
+    size: Size = 224
+    """Side of the images that the network sees."""
+    epochs: Count | None = None
+    """The most epochs in any phase. By default, the recipe's."""
+    learning_rate: float | None = Field(default=None, gt=0)
+    """Of the last phase. By default, the recipe's."""
+    batch_size: int | None = Field(default=None, ge=2)
+    """By default, the recipe's."""
+    seeds: int = Field(default=1, ge=1, le=100)
+    """Trainings on each fold."""
+    precision: Precision = "auto"
+    """`auto` is bfloat16 where the hardware has it."""
+
+
+class Audit(Section):
+    enabled: Off = False
+    """Only `false` in this version."""
+
+
+class Study(Section):
+    description: str = ""
+    """Shown at the top of the summary and the report."""
+    sources: dict[Annotated[str, AfterValidator(_source_name)], Source] = Field(min_length=1)
+    """The images, by a name of your choice."""
+    task: Task = Task()
+    prepare: Prepare = Prepare()
+    network: Network = Network()
+    select: Select = Select()
+    split: Split = Split()
+    train: Train = Train()
+    audit: Audit = Audit()
+    store: str = Field(default_factory=_default_store, min_length=1)
+    """Where studies share pixels and embeddings. By default `$XDG_CACHE_HOME/cxr-ray`."""
+
+    @model_validator(mode="after")
+    def _stored_size_suffices(self) -> Self:
+        if self.stored_size < self.train.size:
+            raise ValueError(
+                f"prepare.size ({self.stored_size}) is less than train.size ({self.train.size}); "
+                "raise it too"
+            )
+        return self
+
+    @property
+    def stored_size(self) -> int:
+        return self.prepare.size or self.train.size
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        assert self.task.classes, "the classes are settled when the sources are read"
+        return self.task.classes
+
+    @property
+    def run_count(self) -> int:
+        return self.split.repeats * self.split.folds_per_repeat * self.train.seeds

@@ -1,0 +1,35 @@
+"""Fetching pretrained weights. There is no fallback: random weights must be asked for by name."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from cxr_ray.errors import InputError
+from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Network
+
+
+def read_weights(name: str) -> bytes | None:
+    if name == "random":
+        return None
+    path = Path(name if name.endswith(WEIGHT_FILE_SUFFIXES) else _from_hub(name))
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"network.weights: cannot read {path}: {error.strerror}") from None
+
+
+def _from_hub(name: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        with suppress(FileNotFoundError):  # a cached model needs no call to the hub
+            return hf_hub_download(name, "model.safetensors", local_files_only=True)
+        return hf_hub_download(name, "model.safetensors")
+    except Exception as error:
+        raise InputError(
+            f"network.weights: cannot get {name} from Hugging Face ({type(error).__name__}). Check "
+            "the name and the connection, or give a local .safetensors or .pth file."
+        ) from error
+
+
+if __name__ == "__main__":
+    read_weights(Network().weights)

@@ -1,0 +1,15 @@
+# Only to compare with the paper's Table I: its protocol puts patients in both training and test.
+description: VarPEDIS by the paper's own protocol, among diseased images only.
+sources:
+  nih: {path: ../data/nih}
+  cohen: {path: ../data/cohen}
+task:
+  kind: multiclass
+  classes: [Atelectasis, Cardiomegaly, Effusion, Infiltration, Mass, Nodule, Pneumonia,
+            Pneumothorax, Consolidation, Edema, Emphysema, Fibrosis, Pleural_Thickening, Hernia,
+            COVID-19]
+prepare: {crop: none}
+select: {method: varpedis, threshold: 0.7, buckets: 5, min_bucket: 200, per_bucket: 200,
+         keep_all_up_to: 500}
+split: {kind: folds, folds: 5, repeats: 10, protocol: paper}
+train: {recipe: varpedis, size: 224}

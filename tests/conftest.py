@@ -1,0 +1,69 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import settings
+
+from cxr_ray.demo.study import write_phantoms
+from cxr_ray.stages.survey import require_runnable, survey
+from cxr_ray.study.file import load_study
+from cxr_ray.study.storage import Folder
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+REAL_DATA = ROOT.parent / "shared" / "data"
+needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="needs ../shared/data")
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("phantoms")
+    write_phantoms(Folder.local(str(folder)), patients=48, size=64)
+    return folder
+
+
+def tiny_study(table, store, **sections):
+    return {
+        "sources": {"ward": {"kind": "table", "path": str(table)}},
+        "network": {"architecture": "tiny", "weights": "random"},
+        "split": {"folds": 2},
+        "train": {"size": 32, "epochs": 2, "batch_size": 8},
+        "store": str(store),
+    } | sections
+
+
+def save_study(path, study):
+    path.write_text(yaml.safe_dump(study))
+    return path
+
+
+def read_rows(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_rows(path, rows):
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def checked(study, *overrides):
+    found = survey(load_study(study, overrides))
+    require_runnable(found.study, found.images)
+    return found
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "cxr_ray", *map(str, arguments)]
+
+
+def command(*arguments, **options):
+    return subprocess.run(command_line(*arguments), capture_output=True, text=True, **options)

@@ -1,0 +1,224 @@
+import dataclasses
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+import torchvision
+from sklearn.metrics import roc_auc_score
+
+from cxr_ray import InputError
+from cxr_ray.learning import inference, loop
+from cxr_ray.learning.augment import augment
+from cxr_ray.learning.hardware import Hardware
+from cxr_ray.learning.loop import Examples, Training, fit
+from cxr_ray.learning.network import IMAGENET_MEAN, IMAGENET_STD, Network, pretrained
+from cxr_ray.learning.objectives import Multiclass, Multilabel
+from cxr_ray.learning.recipes import RECIPES, Augmentation
+from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, is_over, share_done
+from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
+from cxr_ray.study.settings import Network as NetworkSettings
+from cxr_ray.study.weights import read_weights
+
+CPU = Hardware(torch.device("cpu"), "float32")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = pytest.param(Hardware(torch.device("cuda"), "bfloat16"), marks=needs_gpu, id="gpu")
+
+
+def spots(seed, count):
+    """Noise, with a bright square somewhere in class 1."""
+    rng = np.random.default_rng(seed)
+    pixels, primary = rng.integers(120, size=(count, 32, 32), dtype=np.uint8), np.arange(count) % 2
+    for image, (top, left) in zip(pixels[1::2], rng.integers(4, 20, (count, 2)), strict=False):
+        image[top : top + 8, left : left + 8] = 255
+    return Examples(pixels, torch.tensor(np.eye(2, dtype=np.int8)[primary]), torch.tensor(primary))
+
+
+def training(recipe="fast", epochs=3, rate=0.01, hardware=CPU, **changes):
+    return Training(
+        **{
+            "network": Network("tiny", 2, hardware),
+            "recipe": RECIPES[recipe].adjusted(epochs=epochs, learning_rate=rate, batch_size=8),
+            "objective": Multilabel(),
+            "train": spots(0, 65),  # one over a multiple of the batch size
+            "val": spots(1, 16),
+            "size": 32,
+            "seed": 0,
+        }
+        | changes
+    )
+
+
+def gradient(objective, logits, labels, primary):
+    logits = torch.tensor([logits], requires_grad=True)
+    objective.loss(logits, torch.tensor([labels]), torch.tensor([primary])).backward()
+    return logits.grad[0].sign().tolist()
+
+
+def test_unknown_labels_and_second_findings_are_never_pushed_down():
+    logits = [0.1, 0.2, 0.3, 0.4]
+    assert gradient(Multilabel(), logits, [1, 1, 0, -1], 0) == [-1, -1, 1, 0]
+    assert gradient(Multiclass(), logits, [1, 1, 0, -1], 0) == [-1, 0, 1, 0]
+    assert gradient(Multiclass(), logits, [1, -1, -1, -1], 0) == [-1, 0, 0, 0]
+    assert gradient(Multilabel(), logits, [-1, -1, -1, -1], 0) == [0, 0, 0, 0]
+
+
+def test_with_all_labels_known_the_losses_are_the_usual_ones():
+    logits, data = torch.linspace(-2, 3, 16).view(8, 2), spots(0, 8)
+    arguments = (logits, data.labels_NC, data.primary_N)
+    binary = F.binary_cross_entropy_with_logits(logits, data.labels_NC.float())
+    torch.testing.assert_close(Multilabel().loss(*arguments), binary)
+    torch.testing.assert_close(
+        Multiclass().loss(*arguments), F.cross_entropy(logits, data.primary_N)
+    )
+
+
+@pytest.mark.parametrize("hardware", [CPU, dataclasses.replace(CPU, precision="bfloat16"), ON_GPU])
+@pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
+def test_the_loop_learns(objective, hardware):
+    run, test = training(epochs=5, objective=objective, hardware=hardware), spots(2, 60)
+    fit(run)
+    scores = objective.scores(inference.logits(run.network, test.pixels, 32))
+    assert scores.dtype == torch.float32
+    assert roc_auc_score(test.primary_N, scores[:, 1]) > 0.95
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_run_resumed_after_any_epoch_ends_exactly_as_a_whole_one(recipe):
+    saved = []
+    whole = training(recipe, on_epoch=lambda snapshot: saved.append(dump_snapshot(snapshot)))
+    history = fit(whole)
+    for data in saved:
+        resumed = training(recipe)
+        assert [e[:-1] for e in fit(resumed, load_snapshot(data))] == [e[:-1] for e in history]
+        weights = resumed.network.state_dict(), whole.network.state_dict()
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_the_seed_decides_the_run():
+    first, again, other = (fit(training(epochs=1, seed=seed))[0].val_loss for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_algorithm_2_trains_the_head_with_sgd_and_then_everything_with_adam(monkeypatch):
+    optimizers, snapshots, build = [], [], loop._optimizer
+    monkeypatch.setattr(
+        loop, "_optimizer", lambda *a: optimizers.append(build(*a)) or optimizers[-1]
+    )
+    run = training("varpedis", epochs=2, rate=None, on_epoch=snapshots.append)
+    start = {name: tensor.clone() for name, tensor in run.network.state_dict().items()}
+    assert [epoch.phase for epoch in fit(run)] == [0, 0, 1, 1]
+
+    def changed(snapshot):
+        return {name for name, tensor in start.items() if not tensor.equal(snapshot.weights[name])}
+
+    assert changed(snapshots[1]) == {"classifier.weight", "classifier.bias"}
+    assert changed(snapshots[3]) == set(start)
+    assert [type(optimizer) for optimizer in optimizers] == [torch.optim.SGD, torch.optim.Adam]
+    sgd, adam = (optimizer.param_groups[0] for optimizer in optimizers)
+    assert (sgd["lr"], sgd["momentum"], sgd["nesterov"], sgd["weight_decay"]) == (
+        1e-3,
+        0.9,
+        True,
+        0,
+    )
+    assert (adam["lr"], adam["betas"], adam["weight_decay"]) == (1e-4, (0.9, 0.999), 0)
+    assert RECIPES["varpedis"].phases[0].epochs == 10
+
+
+def test_algorithm_2_stops_after_seven_epochs_without_a_better_validation_loss():
+    history = [Epoch(1, 32, 0, loss, 0) for loss in [3, 1, 2, 2, 2, 2, 2, 2, 2]]
+    phase = RECIPES["varpedis"].phases[1]
+    assert not is_over(phase, 1, history[:-1])
+    assert is_over(phase, 1, history)
+
+
+def test_the_epoch_with_the_best_validation_loss_is_kept():
+    val = spots(1, 16)
+    contrary = Examples(val.pixels, 1 - val.labels_NC, 1 - val.primary_N)
+    run = training(epochs=4, val=contrary)
+    history = fit(run)
+    assert best_epoch(history) is not history[-1]
+    loss = run.objective.loss(
+        inference.logits(run.network, val.pixels, 32), contrary.labels_NC, None
+    )
+    assert loss.item() == best_epoch(history).val_loss
+
+
+def test_a_diverging_run_fails():
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        fit(training(rate=1e30))
+
+
+def test_images_grow_to_their_full_size():
+    fast = RECIPES["fast"]
+    sizes = [image_size(fast.phases[0], epoch, 224) for epoch in range(8)]
+    assert sizes == [128, 128, 160, 160, 192, 192, 224, 224]
+    assert (
+        share_done(fast, 224, 0)
+        == 0
+        < share_done(fast, 224, 4)
+        < 0.5
+        < share_done(fast, 224, 8)
+        == 1
+    )
+
+
+def test_each_image_gets_its_own_augmentation_within_the_ranges():
+    images, rng = torch.zeros(200, 1, 40, 40), np.random.default_rng(0)
+    images[..., 18:22, 8:12] = 0.5
+
+    def columns(**ranges):
+        mass = augment(images, Augmentation(**ranges), rng).sum(dim=(1, 2))
+        return (mass * (torch.arange(40) + 0.5)).sum(dim=1) / mass.sum(dim=1)
+
+    torch.testing.assert_close(augment(images, Augmentation(), rng), images)
+    assert set(columns(flip=True).round().tolist()) == {10, 30}
+    assert 6 <= columns(shift=0.1).min() < 6.5 < 13.5 < columns(shift=0.1).max() <= 14
+    assert 19 < columns(degrees=90).max() <= 20
+    peaks = augment(images, Augmentation(brightness=0.2), rng).amax(dim=(1, 2, 3))
+    assert 0.4 <= peaks.min() < 0.41 < 0.59 < peaks.max() <= 0.6
+
+
+@pytest.mark.parametrize(("flag", "precision"), [(True, "bfloat16"), (False, "float32")])
+def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, flag, precision):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": flag})
+    assert Hardware.detect().precision == precision
+
+
+@pytest.mark.parametrize("hardware", [CPU, ON_GPU])
+def test_embeddings_are_those_of_torchvisions_imagenet_densenet(hardware):
+    weights, pixels = (
+        read_weights(NetworkSettings().weights),
+        spots(0, 4).pixels.repeat(2, 1).repeat(2, 2),
+    )
+    reference = torchvision.models.densenet121().eval()
+    reference.load_state_dict(safetensors.torch.load(weights))
+    reference.classifier = torch.nn.Identity()
+    images = torch.tensor(pixels).unsqueeze(1).repeat(1, 3, 1, 1) / 255
+    expected = reference(torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)(images))
+    found = inference.embeddings(pretrained("densenet121", weights, 1, hardware), pixels, 64)
+    least = 0.999999 if hardware.precision == "float32" else 0.99
+    assert F.cosine_similarity(found, expected).min() > least
+
+
+def test_a_local_state_dict_loads_and_a_wrong_one_is_refused():
+    source, file = Network("tiny", 9, CPU, seed=5).state_dict(), io.BytesIO()
+    torch.save({name.replace("norm1", "norm.1"): t for name, t in source.items()}, file)
+    loaded = pretrained("tiny", file.getvalue(), 2, CPU)
+    assert loaded.features.conv0.weight.equal(source["features.conv0.weight"])
+    with pytest.raises(InputError, match="not densenet121 weights"):
+        pretrained("densenet121", file.getvalue(), 2, CPU)
+    with pytest.raises(InputError, match="not a whole"):
+        pretrained("tiny", file.getvalue()[:-500], 2, CPU)
+
+
+def test_learning_runs_where_only_pytorch_is_installed():
+    absent = ["ray", "pyarrow", "pandas", "pydantic", "faiss", "cv2", "sklearn", "safetensors"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import cxr_ray.learning.loop"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
