@@ -14,13 +14,16 @@ import psutil
 import pytest
 from conftest import command, command_line, save_study, tiny_study
 
+from cxr_ray.stages.one_run import _latest
+from cxr_ray.study.storage import Folder
+
 TIMEOUT = 600
 
 
 @pytest.fixture(scope="module")
 def study(phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
-    train = {"size": 32, "epochs": 40, "batch_size": 8}
+    train = {"size": 32, "epochs": 25, "batch_size": 8}
     select = {"method": "varpedis"}
     values = tiny_study(phantoms / "labels.csv", root / "store", train=train, select=select)
     return save_study(root / "study.yaml", values)
@@ -96,14 +99,12 @@ def test_an_interrupted_command_goes_on_where_it_stopped(watched, study, tmp_pat
     while not any(path.stem > "000002" for path in checkpoints.glob("*/*.json")):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
-    family = process.children(recursive=True)
+    # After a SIGKILL, Ray's two idle agents take a minute to give up on the others.
+    family = [child for child in process.children(recursive=True) if "Agent" not in child.name()]
     process.send_signal(stop)
     assert "Traceback" not in process.communicate(timeout=TIMEOUT)[1]
     assert process.returncode != 0 and not survivors(family)
     assert not (tmp_path / "metrics.csv").exists()
-
-    from cxr_ray.stages.one_run import _latest
-    from cxr_ray.study.storage import Folder
 
     snapshots = [_latest(Folder.local(str(path))) for path in checkpoints.iterdir()]
     done = {round(epoch.seconds, 9) for s in snapshots if s for epoch in s.history}

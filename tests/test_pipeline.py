@@ -201,7 +201,8 @@ def test_other_settings_need_update_which_redoes_only_what_they_affect(copy, stu
 
     cxr_ray.run(study, copy, overrides=["select.method=all"], update=True, until="select")
     assert not (copy / "metrics.csv").exists()
-    assert list(stamps(copy / "models")) == ["notes.txt"]
+    assert not (copy / "predictions.parquet").exists()
+    assert (copy / "models/notes.txt").read_text() == "mine"
 
 
 def test_the_order_of_rows_and_sources_changes_nothing(finished, study, tmp_path):

@@ -94,10 +94,9 @@ def _connection() -> Iterator[Callable[..., object]]:
     # Ray keeps its token for the life of the process, but each cluster has its own.
     tokens = ray._raylet.AuthenticationTokenLoader.instance()  # type: ignore[attr-defined]
     tokens.reset_cache()
-    level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
     no_upload = patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
     try:
-        with environment(level), no_upload:
+        with no_upload:
             yield partial(ray.init, log_to_driver=False, logging_level=logging.CRITICAL)
     finally:
         ray.shutdown()

@@ -18,7 +18,6 @@ ROWS_PER_BATCH = range(16, 257)
 BATCHES_PER_ACTOR = 8  # at least, so that the actors finish together
 ROWS_WORTH_AN_ACTOR = 128
 ACTOR_MEMORY = 1.5e9
-RETRIES = 2  # Ray's own default is to try a crashing batch for ever
 
 
 def stream(
@@ -35,7 +34,8 @@ def stream(
     context.print_on_execution_start = False
     for name in ("ray.data", "ray.data._internal"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    # Ray deprecates the retry limits below, but offers nothing in their place yet.
+    # By default Ray tries a crashing batch for ever. It deprecates the limits below, but offers
+    # nothing in their place.
     quiet = warnings.catch_warnings(action="ignore", category=RayDeprecationWarning)
     with ray.data.DataContext.current(context), quiet, plain_errors():
         # `take` copies, where a slice would carry the whole table into every block.
@@ -43,9 +43,7 @@ def stream(
         blocks = [rows.take(list(range(n, min(n + batch, len(rows))))) for n in starts]
         done = (
             ray.data.from_arrow(blocks)
-            .map_batches(
-                task, batch_format="pyarrow", batch_size=None, num_cpus=0.5, max_retries=RETRIES
-            )
+            .map_batches(task, batch_format="pyarrow", batch_size=None, num_cpus=0.5, max_retries=0)
             .map_batches(
                 actor,
                 batch_format="pyarrow",
@@ -57,8 +55,7 @@ def stream(
                 # Less than they use: actors that held every CPU would starve the tasks before them.
                 num_cpus=0 if pool.gpus else pool.threads / 2,
                 num_gpus=pool.gpus,
-                max_restarts=RETRIES,
-                max_task_retries=RETRIES,
+                max_restarts=0,
             )
         )
         for bundle in done.iter_internal_ref_bundles():

@@ -36,11 +36,11 @@ def write_demo(out: str | os.PathLike[str], shuffle_labels: bool = False) -> dic
             "keep_all_up_to": 50,
         },
         "split": {"folds": 3},
-        "train": {"size": 64, "epochs": 6, "batch_size": 16},
+        "train": {"size": 64, "epochs": 4, "batch_size": 16},
     }
 
 
-def write_phantoms(folder: Folder, patients: int, size: int = 192, seed: int = 0) -> list[str]:
+def write_phantoms(folder: Folder, patients: int, size: int = 128, seed: int = 0) -> list[str]:
     """One to three films of each patient, with `labels.csv` and `shuffled.csv`."""
     rng = np.random.default_rng(seed)
     rows = []

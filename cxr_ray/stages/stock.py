@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,8 @@ from cxr_ray.study.digests import content_digest
 from cxr_ray.study.settings import Network
 from cxr_ray.study.storage import Folder, key_of
 from cxr_ray.study.store import Shelf
+
+RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,13 @@ def settle_precision(context: Context) -> str:
 
 def fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
     """Prepare those of the images, by `path` and `digest`, that the store lacks."""
+    for _ in range(RETRIES):
+        with suppress(RunError):  # a lost worker; what the others stored is not done again
+            return _fill(context, stock, images)
+    return _fill(context, stock, images)
+
+
+def _fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
     stored, faults = stock.pixels.digests(), stock.pixels.notes().keys()
     done = (stored & stock.embeddings.digests()) | (faults - stored)
     todo = images.loc[~images["digest"].isin(done), ["path", "digest"]].drop_duplicates("digest")
