@@ -1,6 +1,6 @@
 """Time and memory to split and select all of a job's runs, on NIH's whole label table.
 
-    python benchmarks/split_select.py NIH_FOLDER
+    python -m benchmarks.split_select NIH_FOLDER
 
 Only the table is needed: the embeddings are made up. Evaluation is timed too, on made-up scores.
 """

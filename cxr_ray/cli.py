@@ -74,6 +74,8 @@ _add_stage("run", "report", "Run the whole study, or what is missing of it.")
 
 
 def main() -> None:
+    # A terminal that cannot show a character must not cost the summary.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="cxr-ray")
     except (InputError, RunError, OSError) as error:

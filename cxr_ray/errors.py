@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import TypeVar
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 
 class InputError(ValueError):
@@ -21,9 +22,9 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return by_lower_case[get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)[0]]
 
 
-def located(origin: str, parse: Callable[[str], T], text: str) -> T:
+def located(origin: str, parse: Callable[[V], T], value: V) -> T:
     """Parse a value from a user's file, and say where it stands if that fails."""
     try:
-        return parse(text)
+        return parse(value)
     except ValueError as error:
         raise InputError(f"{origin}: {error}") from None

@@ -1,12 +1,15 @@
 import csv
+import io
 import subprocess
 import sys
 from pathlib import Path
 
+import pydicom
 import pytest
 import yaml
 from hypothesis import settings
 
+from cxr_ray.catalog.task import label_matrix
 from cxr_ray.demo.study import write_phantoms
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.study.file import load_study
@@ -67,3 +70,26 @@ def command_line(*arguments):
 
 def command(*arguments, **options):
     return subprocess.run(command_line(*arguments), capture_output=True, text=True, **options)
+
+
+def dicom(pixels, kind="MONOCHROME2", **tags):
+    dataset, data = pydicom.Dataset(), io.BytesIO()
+    dataset.SOPClassUID = pydicom.uid.DigitalXRayImageStorageForPresentation
+    dataset.set_pixel_data(pixels, kind, 8 * pixels.itemsize)
+    dataset.update({"Modality": "DX", **tags})
+    dataset.save_as(data, enforce_file_format=True)
+    return data.getvalue()
+
+
+def touch(root, *names, content=b""):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+
+
+def listed(kind, path, *overrides):
+    return survey(load_study({"sources": {"s": {"kind": kind, "path": path}}}, overrides))
+
+
+def labels(images, *classes):
+    return label_matrix(images, classes).tolist()

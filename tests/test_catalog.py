@@ -1,17 +1,13 @@
 from collections import Counter
 
-import numpy as np
+import pandas as pd
 import pytest
-from conftest import REAL_DATA, checked, needs_real_data
+import xlsxwriter
+from conftest import checked, labels, listed, touch
 
 from cxr_ray import InputError
-from cxr_ray.catalog.entry import parse_age
-from cxr_ray.catalog.findings import NIH_FINDINGS
-from cxr_ray.catalog.stored import from_table, to_table
-from cxr_ray.catalog.task import label_matrix
-from cxr_ray.cohort.cohort import rarest_finding
-from cxr_ray.stages.survey import survey, used
-from cxr_ray.study.file import load_study
+from cxr_ray.catalog.stored import to_table
+from cxr_ray.stages.survey import used
 
 TABLE = """path,labels,patient,view,age,sex
 im/a.png,Effusion|Mass,007,PA,57,F
@@ -22,24 +18,10 @@ im/e.png,Mass,10,L,4,F
 """
 
 
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-
-
-def listed(kind, path, *overrides):
-    return survey(load_study({"sources": {"s": {"kind": kind, "path": path}}}, overrides))
-
-
 def table(tmp_path, text, *overrides):
     touch(tmp_path, *(f"im/{name}.png" for name in "abcdef"))
     (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     return listed("table", tmp_path / "t.csv", *overrides)
-
-
-def labels(images, *classes):
-    return label_matrix(images, classes).tolist()
 
 
 def test_a_table_rules_out_only_what_it_names(tmp_path):
@@ -71,6 +53,7 @@ def test_a_source_can_rule_out_more(tmp_path):
         "Ward 7, export\n\n" + TABLE.replace("\n", "\n,,,,,\n\n"),
         TABLE.replace("\n", ",,\n"),
         TABLE.replace("im/", ".\\im\\"),
+        TABLE.replace("im/", "C:\\Users\\me\\im\\"),
         TABLE.replace("path,labels,patient", "Path,Labels,Patient_ID"),
         TABLE.replace("Effusion|Mass", "MASS|pleural effusion").replace("No Finding", "normal"),
         "\n".join([TABLE.splitlines()[0], *TABLE.splitlines()[:0:-1]]),
@@ -89,7 +72,7 @@ def test_spellings_of_a_users_finding_are_one_class(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TABLE.replace("labels", "dx"), "needs a column `labels`; its header is 'path,dx"),
+        (TABLE.replace("labels", "dx"), "needs a column `labels`.* its header is 'path,dx"),
         (TABLE.replace("Effusion|Mass", '"Effusion, Mass"'), "row 2: .*write them as a|b"),
         (TABLE.replace("Effusion|Mass", "Effusion,Mass"), "row 2: 7 cells under 6 headings"),
         (TABLE.replace("Effusion|Mass", "Normal|Mass"), "row 2: .*both normal and not"),
@@ -165,94 +148,63 @@ def test_a_given_split_that_is_unusable_or_leaks_is_refused(tmp_path, splits, me
         table(tmp_path, text, "split.kind=given")
 
 
-def test_folders_give_class_role_and_patient(tmp_path):
-    touch(tmp_path, "train/NORMAL/IM-1-1.jpeg", "test/Pneumonia/deep/person2_a.PNG", "loose.png")
-    touch(tmp_path, "train/NORMAL/.DS_Store", "train/NORMAL/Thumbs.db", "__MACOSX/x.png", "a.txt")
-    (tmp_path / "train/NORMAL/loop").symlink_to(tmp_path)
-    pattern = r"sources.s.patient_pattern=(person\d+)|(IM-\d+)"
-    found = listed("folders", tmp_path, pattern, "task.kind=multiclass")
-    assert found.study.classes == ("Pneumonia", "No Finding")
-    assert found.images[["patient", "given_role", "excluded"]].to_numpy().tolist() == [
-        [None, None, "no label"],
-        ["person2", "test", None],
-        ["IM-1", "train", None],
-    ]
+WIDE = """path,patient,view,age,sex,Effusion,mass,Rib fracture,bed
+im/a.png,007,PA,57,F,1,1.0,0,12
+im/b.png,7,AP,60,M,0,0,0,3
+im/c.png,8,PA,,,0,0,1,4
+im/d.png,9,PA,3,M,,-1,,5
+im/e.png,10,L,4,F,0,1,0,6
+"""
 
 
-def test_nih_in_its_full_layout(tmp_path):
-    (tmp_path / "Data_Entry_2017.csv").write_text(
-        "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Age,Patient Sex,View Position,"
-        "OriginalImage[Width,Height],OriginalImagePixelSpacing[x,y],\n"
-        "1_0.png,Hernia|Pleural_Thickening,0,1,058Y,M,PA,2682,2749,0.143,0.143,\n"
-        "2_0.png,No Finding,0,2,412,F,AP,2682,2749,0.143,0.143\n"
-    )
-    (tmp_path / "train_val_list.txt").write_text("1_0.png\r\n")
-    (tmp_path / "test_list.txt").write_text("2_0.png")
-    touch(tmp_path, "images_001/images/1_0.png", "images_002/images/2_0.jpg")
-    images = listed("nih", tmp_path).images
-    assert images[["age", "sex", "given_role", "excluded"]].to_numpy().tolist() == [
-        [58, "M", "train", None],
-        [None, "F", "test", None],
-    ]
-    assert labels(images, "Hernia", "COVID-19", "Tuberculosis") == [[1, 0, -1], [0, 0, -1]]
-    touch(tmp_path, "masks/1_0.png")
-    with pytest.raises(InputError, match=r"row 2: 1_0\.png could be"):
-        listed("nih", tmp_path)
+def test_a_column_per_finding_reads_as_a_labels_column(tmp_path):
+    assert to_table(table(tmp_path, WIDE).images) == to_table(table(tmp_path, TABLE).images)
+    partly = table(tmp_path, WIDE.replace("0,0,0,3", "0,-1,,3")).images
+    assert labels(partly, "Effusion", "Mass", "Rib fracture", "No Finding")[1] == [0, -1, -1, -1]
 
 
 @pytest.mark.parametrize(
-    ("finding", "patient", "covid_pneumonia_normal"),
+    ("text", "message"),
     [
-        ("COVID-19", 2, [1, -1, 0]),
-        ('"COVID-19, ARDS"', 2, [1, -1, 0]),
-        ("Pneumonia/Viral/COVID-19", 2, [1, -1, 0]),
-        ("Streptococcus", 2, [0, 1, 0]),
-        ("Pneumocystis", 2, [0, 1, 0]),
-        ("Pneumonia/Fungal/Aspergillosis", 2, [0, 1, 0]),
-        ("Pneumonia/Aspiration", 2, [0, 1, 0]),
-        ("ARDS", 2, [0, -1, 0]),
-        ("No Finding", 2, [0, 0, 1]),
-        ("No Finding", 1, [-1, 0, -1]),
-        ("todo", 2, [-1, -1, -1]),
-        ("Unknown", 2, [-1, -1, -1]),
+        (WIDE.replace("1.0", "maybe"), "row 2: Mass is 'maybe'"),
+        (WIDE.replace("bed", "labels"), "row 1: both 'labels' and 'Effusion'"),
+        (WIDE.replace("Rib fracture", "MASS"), "row 1: the heading 'MASS'"),
     ],
 )
-def test_what_a_row_of_cohens_says(tmp_path, finding, patient, covid_pneumonia_normal):
-    (tmp_path / "metadata.csv").write_text(
-        "patientid,finding,view,modality,filename\n"
-        f"1,COVID-19,PA,X-ray,a.jpg\n{patient},{finding},AP Supine,X-ray,b.jpg\n"
-    )
-    images = listed("cohen", tmp_path).images
-    assert labels(images, "COVID-19", "Pneumonia", "No Finding")[1] == covid_pneumonia_normal
-    assert labels(images, "Hernia") == [[-1], [-1]]
-    assert list(from_table(to_table(images))["findings"]) == list(images["findings"])
+def test_doubtful_columns_are_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        table(tmp_path, text)
 
 
-@pytest.mark.parametrize(
-    ("text", "years"), [("57,5", 57.5), ("018M", 1.5), ("50+", 50), ("?", None)]
-)
-def test_ages(text, years):
-    assert parse_age(text) == years
+@pytest.mark.parametrize("text", [TABLE, WIDE])
+def test_excel_and_parquet_read_as_csv(tmp_path, text):
+    expected = to_table(table(tmp_path, text).images)
+    frame = pd.read_csv(tmp_path / "t.csv", dtype={"patient": str})
+    frame.to_parquet(tmp_path / "t.parquet")
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as book:
+        pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About")
+        frame.to_excel(book, sheet_name="Images", startrow=2, startcol=1, index=False)
+    for name in ("t.parquet", "t.xlsx"):
+        assert to_table(listed("table", tmp_path / name).images) == expected
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-99])
+        with pytest.raises(InputError, match="not a whole"):
+            listed("table", tmp_path / name)
 
 
-@needs_real_data
-def test_every_row_of_the_real_cohen_table_is_accounted_for():
-    images = listed("cohen", REAL_DATA / "cohen").images
-    assert Counter(images["excluded"]) == {
-        None: 268,
-        "CT, not a radiograph": 84,
-        "lateral view": 57,
-        "no label": 90,
-        "file is missing": 7,
-    }
-    assert Counter(label_matrix(used(images), ["COVID-19"])[:, 0]) == {1: 194, 0: 68, -1: 6}
+def test_a_normal_image_has_no_pneumonia_of_any_cause(tmp_path):
+    images = table(tmp_path, TABLE.replace("Rib fracture", "viral pneumonia")).images
+    assert labels(images, "Pneumonia")[:3] == [[-1], [0], [1]]
 
 
-@needs_real_data
-def test_the_real_nih_table_by_rarest_finding():
-    images = listed("nih", REAL_DATA / "nih").images
-    labels_NC = label_matrix(images, NIH_FINDINGS)
-    assert (len(images), len(used(images)), images["group"].nunique()) == (112_120, 2763, 30_805)
-    assert ((labels_NC == 1).sum(axis=1) > 1).sum() == 20_796
-    # What the paper's rule allows, with its 124 COVID-19 images.
-    assert np.bincount(rarest_finding(labels_NC))[:-1].clip(max=1000).sum() + 124 == 13_351
+def test_a_misspelt_rules_out_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"rules_out: .*nearest finding is 'Hernia'"):
+        table(tmp_path, TABLE, "sources.s.rules_out=[Hernya]")
+
+
+def test_a_patient_merged_over_rows_in_excel_stands_for_each(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["path", "labels", "patient"], ["a", "Mass"], ["b", "Mass"]]):
+            sheet.write_row(number, 0, row)
+        sheet.merge_range("C2:C3", 17)
+    assert list(listed("table", tmp_path / "t.xlsx").images["patient"]) == ["17", "17"]

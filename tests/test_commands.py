@@ -83,6 +83,7 @@ def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched)
     assert stages == {
         "Reading files",
         "Preparing images",
+        "Finding duplicates",
         "Splitting and selecting",
         "Training 2 runs",
         "Evaluating",

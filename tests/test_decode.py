@@ -1,66 +1,153 @@
 import io
+import struct
+import zlib
 
 import cv2
+import gdcm
 import numpy as np
+import pydicom
 import pytest
-from conftest import REAL_DATA, needs_real_data
+from conftest import REAL_DATA, dicom, needs_real_data
 from PIL import Image
 
 import cxr_ray
 from cxr_ray.demo.phantoms import Anatomy, draw
-from cxr_ray.imaging.decode import UnreadableImage, decode
+from cxr_ray.imaging.decode import decode
+from cxr_ray.imaging.limits import UnreadableImage
 
 RNG = np.random.default_rng(0)
 CLEAN = draw(Anatomy.random(RNG), ["Effusion"], RNG, 96)[:, :80]
+TWELVE = np.rint(CLEAN / 255 * 4095).astype(np.uint16)
+SIGNED = TWELVE.astype(np.int16) - 2048
 
 
 def saved(image, format="PNG", **options):
     data = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
-        data, format, **options
-    )
+    picture = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    picture.save(data, format, **options)
     return data.getvalue()
 
 
+def voi_table():
+    item = pydicom.Dataset()
+    item.add_new("LUTDescriptor", "US", [4096, 100, 16])
+    item.add_new("LUTData", "OW", np.linspace(0, 65535, 4096).astype("<u2").tobytes())
+    return [item]
+
+
+def bare(data):
+    """As before DICOM had a file format: no preamble, and no group that names the encoding."""
+    dataset, out = pydicom.dcmread(io.BytesIO(data)), io.BytesIO()
+    del dataset.file_meta
+    dataset.preamble = None
+    dataset.save_as(out, implicit_vr=True, little_endian=True)
+    return out.getvalue()
+
+
+SAME = {
+    "rgb": saved(Image.fromarray(CLEAN).convert("RGB")),
+    "rgba": saved(Image.fromarray(CLEAN).convert("RGBA")),
+    "grey and alpha": saved(Image.fromarray(CLEAN).convert("LA")),
+    "palette": saved(Image.fromarray(CLEAN).convert("RGB").quantize(256)),
+    "16-bit": saved(CLEAN.astype(np.uint16) * 257),
+    "12-in-16": saved(TWELVE),
+    "16-bit rgb": cv2.imencode(".png", np.dstack([CLEAN.astype(np.uint16) * 257] * 3))[1].tobytes(),
+    "tiff": saved(TWELVE, "TIFF"),
+    "tiff, lzw": saved(CLEAN.astype(np.uint16) * 257, "TIFF", compression="tiff_lzw"),
+    "tiff, float": saved(CLEAN / np.float32(255), "TIFF"),
+    "tiff, white is zero": saved(4095 - TWELVE, "TIFF", tiffinfo={262: 0}),
+    "tiff, white is zero, 8-bit": saved(CLEAN, "TIFF", tiffinfo={262: 0}),
+    "webp": saved(CLEAN, "WEBP", lossless=True),
+    "jpeg 2000": saved(CLEAN, "JPEG2000"),
+    "dicom": dicom(TWELVE),
+    "dicom, 8-bit": dicom(CLEAN),
+    "dicom, rgb": dicom(np.dstack([CLEAN] * 3), "RGB"),
+    "dicom, bare": bare(dicom(TWELVE)),
+    "dicom, monochrome1": dicom(4095 - TWELVE, "MONOCHROME1"),
+    "dicom, signed": dicom(SIGNED),
+    "dicom, negative slope": dicom(4095 - TWELVE, RescaleSlope=-1, RescaleIntercept=4095),
+    "dicom, rescale and window": dicom(
+        SIGNED, RescaleSlope=2, RescaleIntercept=1000, WindowCenter=[1000, 5], WindowWidth=[8192, 9]
+    ),
+    "dicom, monochrome1 and window": dicom(
+        5095 - TWELVE, "MONOCHROME1", WindowCenter=3048, WindowWidth=4096
+    ),
+    "dicom, voi table": dicom(TWELVE + 100, VOILUTSequence=voi_table()),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_encoding_gives_the_same_picture(tmp_path, name):
+    (tmp_path / "any.jpg").write_bytes(SAME[name])
+    np.testing.assert_array_equal(cxr_ray.read_image(tmp_path / "any.jpg"), CLEAN, strict=True)
+
+
 @pytest.mark.parametrize(
-    "data",
-    [
-        saved(Image.fromarray(CLEAN).convert("RGB")),
-        saved(Image.fromarray(CLEAN).convert("RGBA")),
-        saved(Image.fromarray(CLEAN).convert("P")),
-        saved(CLEAN.astype(np.uint16) * 257),
-        saved(np.rint(CLEAN / 255 * 4095).astype(np.uint16)),
-        saved(np.rint(CLEAN / 255 * 4095).astype(np.uint16), "TIFF"),
-        saved(CLEAN, "WEBP", lossless=True),
-    ],
-    ids=["rgb", "rgba", "palette", "16-bit", "12-in-16", "tiff", "webp"],
+    "syntax", ["JPEG2000Lossless", "JPEGLosslessProcess14_1", "JPEGLSLossless", "RLELossless"]
 )
-def test_every_encoding_gives_the_same_picture(tmp_path, data):
-    (tmp_path / "any.jpg").write_bytes(data)
-    np.testing.assert_array_equal(cxr_ray.read_image(tmp_path / "any.jpg"), CLEAN)
+def test_compressed_dicom_gives_the_same_picture(tmp_path, syntax):
+    path = tmp_path / "IM0001"
+    path.write_bytes(dicom(TWELVE))
+    reader, change, writer = (
+        gdcm.ImageReader(),
+        gdcm.ImageChangeTransferSyntax(),
+        gdcm.ImageWriter(),
+    )
+    reader.SetFileName(str(path))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(str(path))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write()
+    assert pydicom.dcmread(path).file_meta.TransferSyntaxUID.is_compressed
+    np.testing.assert_array_equal(cxr_ray.read_image(path), CLEAN)
+    with pytest.raises(UnreadableImage, match="cut off"):
+        decode(path.read_bytes()[:-2000])
 
 
-def test_exif_rotation_is_applied():
+def test_a_narrow_range_of_levels_is_stretched():
+    stretched = cv2.normalize(CLEAN, None, 0, 255, cv2.NORM_MINMAX)
+    assert cv2.absdiff(decode(saved(TWELVE + 20_000)), stretched).max() <= 1
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_exif_rotation_is_applied(format):
     exif = Image.Exif()
     exif[0x0112] = 6
-    image = decode(saved(np.rot90(CLEAN).copy(), "JPEG", exif=exif, quality=100))
+    options = {"quality": 100} if format == "JPEG" else {"lossless": True}
+    image = decode(saved(np.rot90(CLEAN).copy(), format, exif=exif, **options))
     assert cv2.absdiff(image, CLEAN).max() <= 2
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        (b"", "empty"),
-        (b"<html>Not found</html>", "not an image"),
-        (saved(CLEAN)[:-900], "cut off"),
-        (saved(CLEAN, "JPEG")[:-300], "cut off"),
-        (saved(np.zeros_like(CLEAN)), "blank"),
-    ],
-    ids=["empty", "html", "half a png", "half a jpeg", "blank"],
-)
-def test_an_unreadable_file_gives_its_cause(data, cause):
-    with pytest.raises(UnreadableImage, match=cause):
-        decode(data)
+def png_claiming(side):
+    header = b"IHDR" + struct.pack(">II", side, side) + saved(CLEAN)[24:29]
+    return saved(CLEAN)[:12] + header + struct.pack(">I", zlib.crc32(header)) + saved(CLEAN)[33:]
+
+
+BAD = {
+    "empty": (b"", "empty"),
+    "html": (b"\n<!doctype html><p>Not found", "HTML"),
+    "junk": (b"junk" * 99, "not an image"),
+    "half a png": (saved(CLEAN)[:-900], "PNG file is cut off"),
+    "half a jpeg": (saved(CLEAN, "JPEG")[:-300], "JPEG file is cut off"),
+    "half a tiff": (saved(CLEAN, "TIFF")[:-900], "cut off"),
+    "half a dicom": (dicom(TWELVE)[:-900], "cut off"),
+    "no pixels": (dicom(TWELVE, PixelData=None), "no pixels"),
+    "frames": (dicom(np.stack([TWELVE] * 2)), "several frames"),
+    "blank": (saved(np.zeros_like(CLEAN)), "blank"),
+    "large png": (png_claiming(10_001), "over the limit"),
+    "vast png": (png_claiming(90_000), "over the limit"),
+    "vast dicom": (dicom(TWELVE, Rows=60_000, Columns=60_000), "over the limit"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_an_unreadable_file_gives_its_cause(name):
+    with pytest.raises(UnreadableImage, match=BAD[name][1]):
+        decode(BAD[name][0])
 
 
 @needs_real_data

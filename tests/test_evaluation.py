@@ -15,10 +15,10 @@ def by_sklearn(truth, scores, called):
     return {
         "auroc": sk.roc_auc_score(truth, scores),
         "average_precision": sk.average_precision_score(truth, scores),
-        "precision": sk.precision_score(truth, called, zero_division=np.nan),
+        "precision": sk.precision_score(truth, called, zero_division=0),
         "recall": sk.recall_score(truth, called),
         "specificity": sk.recall_score(~truth, ~called),
-        "npv": sk.precision_score(~truth, ~called, zero_division=np.nan),
+        "npv": sk.precision_score(~truth, ~called, zero_division=0),
         "sensitivity_at_90_specificity": true[false <= 0.1].max(),
         "f1": sk.f1_score(truth, called),
         "accuracy": sk.accuracy_score(truth, called),
@@ -123,3 +123,10 @@ def test_a_threshold_splits_the_gap_or_falls_back_to_the_prevalence():
     labels = np.array([[0, 0], [0, 0], [1, 0], [1, -1], [-1, 0]])
     scores = np.array([[0.1, 0.2, 0.6, 0.9, 0.5]] * 2).T
     assert choose_thresholds(labels, scores, np.array([0.3, 0.07])) == pytest.approx([0.4, 0.07])
+
+
+def test_many_rare_classes_still_give_the_mean_an_interval():
+    (run,) = noisy_runs(0, folds=1, classes=26)
+    run.labels_NC[:, 1:] = np.eye(120, 25)
+    mean = auroc([run], np.arange(120), "ABCDEFGHIJKLMNOPQRSTUVWXYZ").loc["mean"]
+    assert mean["ci_low"] < mean["mean"] < mean["ci_high"]

@@ -15,11 +15,15 @@ from sklearn.metrics import roc_auc_score
 import cxr_ray
 from cxr_ray import InputError, RunError
 from cxr_ray.cluster.start import Cluster
-from cxr_ray.imaging.decode import to_square
+from cxr_ray.demo.study import write_phantoms
+from cxr_ray.imaging.lungs import find_lungs
+from cxr_ray.imaging.preparation import prepare_image
 from cxr_ray.learning import inference
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.network import Network
 from cxr_ray.learning.serialise import read_card
+from cxr_ray.study.settings import Prepare
+from cxr_ray.study.storage import Folder
 
 ODD_CLASS = '=<b>"$x^$"&'
 SELECT = {
@@ -101,7 +105,7 @@ def test_every_listed_image_is_used_or_has_its_reason(finished, study):
     images, splits, predictions = tables(finished)
     assert len(images) == sum(len(read_rows(s["path"])) for s in study["sources"].values())
     assert dict(images.dropna(subset="excluded")[["image_id", "excluded"]].to_numpy()) == {
-        "clinic/broken.png": "unreadable: cut off, or not an image",
+        "clinic/broken.png": "unreadable: HTML or XML, not an image",
         "clinic/gone.png": "file is missing",
         "ward/images/0000_0.png": "duplicate",
     }
@@ -115,6 +119,7 @@ def test_a_duplicate_joins_its_patients_and_a_disputed_label_becomes_unknown(fin
     assert dropped["duplicate_of"] == "clinic/copy.bmp"
     joined = images[images["group"] == dropped["group"]]
     assert set(joined["source"] + joined["patient"]) == {"wardP0000", "clinicP0003"}
+    assert list(images["disputed"].dropna().map(list)) == [["Mass"]]
     labels = predictions.query("image_id == 'clinic/copy.bmp'").set_index("class")["label"]
     assert (labels["Effusion"], labels[ODD_CLASS], np.isnan(labels["Mass"])) == (1, 1, True)
 
@@ -149,7 +154,8 @@ def test_a_model_file_alone_gives_its_stored_test_scores(finished):
     network.load_state_dict(safetensors.torch.load(data))
     stored = predictions.query("fold == 1").pivot(index="image_id", columns="class")
     paths = images.set_index("image_id")["path"][stored.index]
-    pixels = np.stack([to_square(cxr_ray.read_image(p), card["prepare"]["size"]) for p in paths])
+    settings, films = Prepare(**card["prepare"]), map(cxr_ray.read_image, paths)
+    pixels = np.stack([prepare_image(f, find_lungs(f), settings, settings.size) for f in films])
     scores = inference.logits(network, pixels, card["size"]).sigmoid()
     tolerance = 1e-5 if card["precision"] == "float32" else 1e-2
     np.testing.assert_allclose(scores, stored["score"][card["classes"]], atol=tolerance)
@@ -205,6 +211,15 @@ def test_other_settings_need_update_which_redoes_only_what_they_affect(copy, stu
     assert (copy / "models/notes.txt").read_text() == "mine"
 
 
+def test_a_failed_update_leaves_the_models_guarded(copy, study, tmp_path):
+    (tmp_path / "w.pth").write_text("no weights")
+    with pytest.raises(InputError, match="not a whole"):
+        cxr_ray.run(study, copy, overrides=[f"network.weights={tmp_path}/w.pth"], update=True)
+    with pytest.raises(InputError, match="--update"):
+        cxr_ray.run(study, copy, overrides=["train.epochs=1"])
+    assert len(stamps(copy / "models")) == 2
+
+
 def test_the_order_of_rows_and_sources_changes_nothing(finished, study, tmp_path):
     sources = {}
     for name, source in reversed(study["sources"].items()):
@@ -243,6 +258,44 @@ def test_a_changed_image_or_weight_never_meets_a_stale_result(phantoms, tmp_path
         prepare(
             f"network.weights={tmp_path}/w.pth", "network.architecture=densenet121", update=True
         )
+
+
+def test_an_interrupted_prepare_does_only_the_rest(phantoms, tmp_path):
+    study = tiny_study(phantoms / "labels.csv", tmp_path / "store")
+    cxr_ray.run(study, tmp_path / "first", until="prepare")
+    whole = stamps(tmp_path / "store", "*.bin")
+    for kind in ("pixels", "embeddings"):
+        next(tmp_path.glob(f"store/{kind}-*/*.json")).write_text('{"format": 1, "fi')
+    cxr_ray.run(study, tmp_path / "second", until="prepare")
+    after = stamps(tmp_path / "store", "*.bin")
+    added = sum((tmp_path / "store" / name).stat().st_size for name in after.keys() - whole.keys())
+    assert whole.items() < after.items() and added <= 16 * (32**2 + 32 * 4)
+
+
+@pytest.mark.parametrize("labelled", ["both", "cohen"])
+def test_of_two_copies_the_labelled_and_then_the_publishers_stays(tmp_path, labelled):
+    data = tmp_path / "data"
+    write_phantoms(Folder.local(str(data)), patients=12, size=256)
+    film = Image.open(data / "images/0003_0.png")
+    (tmp_path / "images").mkdir()
+    film.crop((9, 4, 250, 246)).point(lambda v: 255 * (v / 255) ** 0.8).save(
+        tmp_path / "images/a.jpg"
+    )
+    film.rotate(90).save(tmp_path / "images/b.jpg")
+    (tmp_path / "metadata.csv").write_text(
+        "patientid,finding,view,modality,filename\n1,Mass,PA,X-ray,a.jpg\n1,Mass,PA,X-ray,b.jpg\n"
+    )
+    rows = read_rows(data / "labels.csv")
+    original = next(row for row in rows if row["path"] == "images/0003_0.png")
+    original["labels"] = "Mass" if labelled == "both" else ""
+    study = tiny_study(write_rows(data / "labels.csv", rows), tmp_path / "store")
+    study["sources"]["cohen"] = {"path": tmp_path}
+    cxr_ray.run(study, tmp_path / "out", until="prepare")
+    images = pd.read_parquet(tmp_path / "out/images.parquet").set_index("image_id")
+    pair = ["cohen/a.jpg", "ward/images/0003_0.png"]
+    dropped, kept = pair if labelled == "both" else pair[::-1]
+    assert dict(images["duplicate_of"].dropna()) == {dropped: kept}
+    assert images["group"]["cohen/b.jpg"] == images["group"]["ward/images/0003_0.png"]
 
 
 def test_too_many_unreadable_files_stop_the_study_until_it_says_partial(phantoms, study, tmp_path):

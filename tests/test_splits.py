@@ -132,3 +132,13 @@ def test_too_few_patients_and_too_high_a_threshold_are_refused():
 def test_duplicates_join_patients_in_chains():
     patients = np.array(["d", "c", "c", "b", "a", "e"], dtype=object)
     assert list(join_groups(patients, np.array([[0, 1], [2, 3]]))) == list("bbbbae")
+
+
+def test_one_sources_validation_rows_do_not_stand_for_another_source():
+    cohort = random_cohort(0, 100)
+    given_N = np.where(cohort.groups_N % 2, Role.train, Role.test)
+    given_N[cohort.groups_N == 7] = Role.val
+    cohort = dataclasses.replace(cohort, given_roles_N=given_N)
+    (fold,) = make_folds(cohort, None, Split(kind="given"), Select())
+    assert (fold.roles_N == given_N)[cohort.sources_N].all()
+    assert (fold.roles_N[~cohort.sources_N] == Role.val).any()

@@ -62,7 +62,7 @@ def test_windows_encodings_read_the_same(tmp_path, encoding):
         (SOURCES + "train: {epochs: true}", "line 3: train.epochs: .*integer"),
         (SOURCES + "select: {threshold: .nan}", "line 3: select.threshold"),
         (SOURCES + "task: {classes: Mass}", r"line 3: task.classes: give a list"),
-        (SOURCES + "prepare: {crop: lungs}", "line 3: prepare.crop: this version has no such"),
+        (SOURCES + "audit: {enabled: true}", "line 3: audit.enabled: this version has no such"),
         (SOURCES + "prepare: {size: 64}", "prepare.size .* less than train.size"),
         (SOURCES + "split: {kind: all, protocol: paper}", "line 3: .*needs kind: folds"),
         (SOURCES + SOURCES, "line 3: `sources` is given twice"),

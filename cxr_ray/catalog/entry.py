@@ -1,6 +1,8 @@
 """What a reader says about one image, and the cleaning of the values that sources share."""
 
 import re
+import unicodedata
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -28,7 +30,17 @@ class Entry(NamedTuple):
     sex: str | None = None
     severity: str | None = None
     given_role: str | None = None
+    inverted: bool = False  # the file has bone dark, and does not say so itself
     excluded: str | None = None
+
+
+def described(
+    name: str, origin: str, path: str, findings: Findings, row: Mapping[str, str]
+) -> Entry:
+    """An entry with the `patient`, `view`, `age` and `sex` of a table's row."""
+    view = "CT" if row.get("modality", "").upper() == "CT" else parse_view(row["view"])
+    age, sex = parse_age(row["age"]), parse_sex(row["sex"])
+    return Entry(name, origin, path, findings, optional(row["patient"]), view, age, sex)
 
 
 def optional(text: str) -> str | None:
@@ -54,7 +66,8 @@ def parse_labels(text: str) -> frozenset[str]:
 @cache
 def parse_age(text: str) -> float | None:
     """Years, from `57`, `57,5`, `057Y`, `018M` or `50+`. Anything else is unknown."""
-    match = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*(?:\+|(y|m|w|d)[a-z]*)?", text.lower())
+    number_and_unit = r"(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)\s*(?:\+|(y|m|w|d)[a-z]*)?"
+    match = re.fullmatch(number_and_unit, unicodedata.normalize("NFKC", text).lower())
     if not match:
         return None
     years = float(match[1].replace(",", ".")) / {"m": 12, "w": 52, "d": 365}.get(match[2], 1)
@@ -67,7 +80,7 @@ def parse_sex(text: str) -> str | None:
 
 @cache
 def parse_view(text: str) -> str | None:
-    first = re.split(r"[\s_]", text.upper())[0]
+    first = re.split(r"[\s_.]", unicodedata.normalize("NFKC", text).upper())[0]
     if first in ("L", "LL", "RL", "LAT") or "LATERAL" in text.upper():
         return "lateral"
     if first in ("CT", "AXIAL", "CORONAL", "SAGITTAL"):
@@ -75,6 +88,6 @@ def parse_view(text: str) -> str | None:
     return first if first in ("AP", "PA") else optional(text)
 
 
-def reason_to_exclude(entry: Entry) -> str | None:
+def reason_not_frontal(entry: Entry) -> str | None:
     by_view = {"CT": "CT, not a radiograph", "lateral": "lateral view"}.get(entry.view or "")
-    return entry.excluded or by_view or (UNLABELLED if entry.findings == Findings() else None)
+    return entry.excluded or by_view

@@ -1,17 +1,24 @@
 """Finding a source's files."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from cxr_ray.errors import InputError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif")
+IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, ".dcm", ".dicom")
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+    return name.startswith(".") or name.lower() in (
+        "__macosx",
+        "thumbs.db",
+        "desktop.ini",
+        "dicomdir",
+    )
 
 
 def walk(root: Path) -> Iterator[tuple[str, str]]:
@@ -27,7 +34,15 @@ def walk(root: Path) -> Iterator[tuple[str, str]]:
             for name in subfolders
             if not is_clutter(name) and Path(folder, name).resolve() not in above
         )
-        yield from ((folder, name) for name in sorted(names) if not is_clutter(name))
+        for name in sorted(names):
+            if re.search("[\udc80-\udcff]", folder + name):
+                raise InputError(f"{f'{folder}/{name}'!a}: the name is not UTF-8; rename it")
+            if not is_clutter(name):
+                yield folder, name
+
+
+def images_below(root: Path) -> list[Path]:
+    return [Path(*file) for file in walk(root) if file[1].lower().endswith(IMAGE_SUFFIXES)]
 
 
 def find_table(path: Path, *names: str) -> Path:
@@ -41,21 +56,21 @@ def find_table(path: Path, *names: str) -> Path:
 class FileIndex:
     """The images below a folder, by stem: resized copies often change the extension."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, usual_folder: str = "") -> None:
+        self._root = root = root / usual_folder if (root / usual_folder).is_dir() else root
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for folder, name in walk(root):
             if name.lower().endswith(IMAGE_SUFFIXES):
-                self._by_stem[_stem(name)].append(f"{folder}/{name}")
+                self._by_stem[stem(name)].append(f"{folder}/{name}")
 
     def find(self, name: str, origin: str) -> str:
         """The file's path, or where it should be if it is missing."""
-        paths = self._by_stem.get(_stem(name), [])
+        paths = self._by_stem.get(stem(name), [])
         paths = [path for path in paths if path.endswith(f"/{name}")] or paths
         if len(paths) > 1 and len({os.path.realpath(path) for path in paths}) > 1:
             raise InputError(f"{origin}: {name} could be {paths[0]} or {paths[1]}; move one away")
         return paths[0] if paths else f"{self._root}/{name}"
 
 
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] or name
+def stem(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name

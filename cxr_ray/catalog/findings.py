@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from cxr_ray.errors import InputError, nearest
+
 NORMAL = "No Finding"
 COVID = "COVID-19"
 PNEUMONIA = "Pneumonia"
+TUBERCULOSIS = "Tuberculosis"
 BACTERIAL, FUNGAL, VIRAL = "Bacterial Pneumonia", "Fungal Pneumonia", "Viral Pneumonia"
 PNEUMONIAS = frozenset({BACTERIAL, FUNGAL, VIRAL})  # COVID-19 is no part of "viral" in any data set
 NIH_FINDINGS = (
@@ -27,7 +30,7 @@ NIH_FINDINGS = (
     "Pleural_Thickening",
     "Hernia",
 )
-VOCABULARY = (*NIH_FINDINGS, COVID, *sorted(PNEUMONIAS), "ARDS", "Tuberculosis", NORMAL)
+VOCABULARY = (*NIH_FINDINGS, COVID, *sorted(PNEUMONIAS), "ARDS", TUBERCULOSIS, NORMAL)
 SYNONYMS = {
     "normal": NORMAL,
     "healthy": NORMAL,
@@ -37,7 +40,7 @@ SYNONYMS = {
     "pleural effusion": "Effusion",
     "oedema": "Edema",
     "infiltrate": "Infiltration",
-    "tb": "Tuberculosis",
+    "tb": TUBERCULOSIS,
 }
 
 
@@ -55,6 +58,17 @@ _KNOWN = {spelling_key(name): name for name in VOCABULARY} | {
 def canonical(name: str) -> str:
     """The vocabulary's name for a finding. A finding of the user's own keeps its spelling."""
     return _KNOWN.get(spelling_key(name)) or " ".join(name.split())
+
+
+def spelled(wanted: str, named: Iterable[str], setting: str) -> str:
+    """A finding from the study file, as the vocabulary or the sources spell it."""
+    spellings = {spelling_key(name): name for name in (*VOCABULARY, *named)}
+    if name := spellings.get(spelling_key(canonical(wanted))):
+        return name
+    raise InputError(
+        f"{setting}: no source names {wanted!r}; the nearest finding is "
+        f"{nearest(wanted, spellings.values())!r}"
+    )
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -75,18 +89,23 @@ class Findings(NamedTuple):
 @cache
 def findings(present: frozenset[str], can_rule_out: frozenset[str]) -> Findings:
     """Complete an image's labels, given the findings that its source would have named."""
-    if not present:
-        return Findings()
+    if NORMAL in present and can_rule_out & PNEUMONIAS:
+        can_rule_out |= {PNEUMONIA}
     if present & PNEUMONIAS:
         present |= {PNEUMONIA}
     elif PNEUMONIA in present:
         can_rule_out -= PNEUMONIAS  # it has a cause, though none is given
-    absent = (can_rule_out | {NORMAL}) - present
+    absent = (can_rule_out | {NORMAL} if present else can_rule_out) - present
     return Findings(present, absent | PNEUMONIAS if PNEUMONIA in absent else absent)
 
 
-def merged(copies: Iterable[Findings]) -> Findings:
-    """What the copies of one image say together. Where they disagree, nothing is known."""
+def labelled(present: frozenset[str], can_rule_out: frozenset[str]) -> Findings:
+    """The same for a list of labels, where an empty one means that nobody has looked."""
+    return findings(present, can_rule_out) if present else Findings()
+
+
+def merged(copies: Iterable[Findings]) -> tuple[Findings, frozenset[str]]:
+    """What the copies of one image say together, and what they dispute and so leave unknown."""
     presents, absents = zip(*copies, strict=True)
     present, absent = frozenset().union(*presents), frozenset().union(*absents)
-    return Findings(present - absent, absent - present)
+    return Findings(present - absent, absent - present), present & absent

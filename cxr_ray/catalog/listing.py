@@ -6,9 +6,9 @@ from functools import cache
 
 import pandas as pd
 
-from cxr_ray.catalog.entry import MISSING, Entry, reason_to_exclude
-from cxr_ray.catalog.findings import Findings, canonical, findings, spelling_key
-from cxr_ray.catalog.readers import READERS
+from cxr_ray.catalog.entry import MISSING, UNLABELLED, Entry, reason_not_frontal
+from cxr_ray.catalog.findings import Findings, findings, spelled, spelling_key
+from cxr_ray.catalog.readers import FOLDER_OPTIONS, READERS
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Source
 
@@ -17,28 +17,36 @@ TOLERATED_LOSS = 0.01
 
 
 def list_images(sources: Mapping[str, Source]) -> pd.DataFrame:
-    """`Entry`'s fields, `source` and `image_id`, sorted so that the order of rows never matters."""
+    """`Entry`'s fields and those below, sorted so that the order of rows never matters.
+
+    `frontal_file` marks the rows with a radiograph to open, used or not: an unlabelled copy still
+    shows that two patients are one.
+    """
     entries = {name: _read(name, source) for name, source in sources.items()}
     spellings = _spellings(entries)
+    kinds = {name: source.kind or name for name, source in sorted(sources.items())}
 
     @cache
-    def settled(known: Findings, rules_out: tuple[str, ...]) -> Findings:
-        present, absent, more = (
-            frozenset(spellings.get(spelling_key(name), name) for name in names)
-            for names in (*known, map(canonical, rules_out))
+    def settled(known: Findings, rules_out: frozenset[str]) -> Findings:
+        present, absent = (
+            frozenset(spellings.get(spelling_key(name), name) for name in names) for names in known
         )
-        return findings(present, absent | more) if present else known
+        return findings(present, absent | rules_out if present else absent)
 
     tables = []
     for name, source in sources.items():
+        rules_out = frozenset(
+            spelled(finding, spellings.values(), f"sources.{name}.rules_out")
+            for finding in source.rules_out
+        )
         table = pd.DataFrame(entries[name], columns=Entry._fields, dtype=object)
-        table["findings"] = [settled(known, source.rules_out) for known in table["findings"]]
-        reasons = [
-            reason_to_exclude(entry) or (None if os.path.isfile(entry.path) else MISSING)
-            for entry in entries[name]
-        ]
+        table["findings"] = [settled(known, rules_out) for known in table["findings"]]
+        reasons, table["frontal_file"] = zip(*map(_reason_to_exclude, entries[name]), strict=True)
         table["excluded"] = pd.Series(reasons, dtype=object)
-        tables.append(table.assign(source=name, image_id=f"{name}/" + table["name"]))
+        reader = READERS[kinds[name]]
+        site = next((other for other in kinds if kinds[other] == reader.site), reader.site or name)
+        table = table.assign(source=name, site=site, standing=reader.standing)
+        tables.append(table.assign(image_id=f"{name}/" + table["name"]))
     images = pd.concat(tables).sort_values(["image_id", "excluded", "patient"], ignore_index=True)
     listing = images.groupby("image_id").cumcount()
     images.loc[listing > 0, "image_id"] += "#" + (listing[listing > 0] + 1).astype(str)
@@ -71,14 +79,23 @@ def _read(name: str, source: Source) -> list[Entry]:
             f"sources.{name}: no reader is called {kind!r}; set `kind` to one of "
             + ", ".join(READERS)
         )
-    if source.patient_pattern and kind != "folders":
-        raise InputError(f"sources.{name}: `patient_pattern` is only for kind: folders")
+    for option in set(FOLDER_OPTIONS) - set(READERS[kind].options):
+        if getattr(source, option):
+            raise InputError(f"sources.{name}: `{option}` is only for the kinds folders and dicom")
     if not os.path.exists(source.path):
         raise InputError(f"sources.{name}.path: {source.path} does not exist")
-    entries = READERS[kind](source)
+    entries = READERS[kind].read(source)
     if not entries:
         raise InputError(f"{source.path}: source {name} lists no images")
     return entries
+
+
+def _reason_to_exclude(entry: Entry) -> tuple[str | None, bool]:
+    """And whether there is a frontal radiograph's file."""
+    if reason := reason_not_frontal(entry):
+        return reason, False
+    there = os.path.isfile(entry.path)
+    return UNLABELLED if entry.findings == Findings() else None if there else MISSING, there
 
 
 def _spellings(entries: Mapping[str, list[Entry]]) -> dict[str, str]:

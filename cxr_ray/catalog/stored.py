@@ -13,6 +13,7 @@ SCHEMA = pa.schema(
     {
         "image_id": TEXT,
         "source": TEXT,
+        "site": TEXT,
         "path": TEXT,
         "patient": TEXT,
         "group": TEXT,
@@ -25,8 +26,10 @@ SCHEMA = pa.schema(
         "severity": TEXT,
         "given_role": TEXT,
         "box": pa.list_(pa.float32()),
+        "inverted": pa.bool_(),
         "digest": TEXT,
         "duplicate_of": TEXT,
+        "disputed": pa.list_(TEXT),
         "excluded": TEXT,
     }
 )

@@ -9,12 +9,10 @@ from cxr_ray.catalog.findings import (
     NORMAL,
     PNEUMONIA,
     PNEUMONIAS,
-    VOCABULARY,
-    canonical,
     in_order,
-    spelling_key,
+    spelled,
 )
-from cxr_ray.errors import InputError, nearest
+from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Task
 
 MAX_CLASSES = 500
@@ -50,15 +48,9 @@ def choose_classes(images: pd.DataFrame, task: Task) -> tuple[str, ...]:
             or named[:1]
             or (NORMAL,)
         )
-    spellings = {spelling_key(name): name for name in (*VOCABULARY, *named)}
     classes: list[str] = []
     for wanted in task.classes:
-        name = spellings.get(spelling_key(canonical(wanted)))
-        if name is None:
-            raise InputError(
-                f"task.classes: no source names {wanted!r}; the nearest finding is "
-                f"{nearest(wanted, spellings.values())!r}"
-            )
+        name = spelled(wanted, named, "task.classes")
         if name in classes:
             raise InputError(f"task.classes: {name!r} is listed twice")
         classes.append(name)

@@ -1,4 +1,4 @@
-"""Running one function in a process of its own, on a GPU if the cluster has one."""
+"""Running one function in a process of its own, on some CPUs or else on any GPU."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,11 +19,11 @@ class _Process:
 
 
 def iterate_apart(
-    cluster: Cluster, function: Callable[..., Iterator[T]], *arguments: Any
+    cluster: Cluster, function: Callable[..., Iterator[T]], *arguments: Any, cpus: int | None = None
 ) -> Iterator[T]:
     """The process ends afterwards, so what it imported never meets another library's threads."""
-    gpus = int(any(node.gpus for node in cluster.nodes()))
-    process: Any = ray.remote(num_cpus=1, num_gpus=gpus)(_Process).remote()
+    gpus = int(any(node.gpus for node in cluster.nodes()) and cpus is None)
+    process: Any = ray.remote(num_cpus=cpus or 1, num_gpus=gpus)(_Process).remote()
     try:
         with plain_errors():
             for item in process.iterate.remote(function, *arguments):

@@ -40,7 +40,7 @@ def make_folds(
     if split.protocol == "paper":
         yield from _paper_folds(cohort, embeddings_ND, split, select)
         return
-    for repeat, fold, roles_N in _roles(cohort, strata(cohort), cohort.groups_N, split):
+    for repeat, fold, roles_N in _roles(cohort, split):
         rng = np.random.default_rng([split.seed, SELECTION, repeat, fold])
         selection = _select(cohort, embeddings_ND, roles_N == Role.train, select, rng)
         yield Fold(repeat, fold, roles_N, selection)
@@ -83,20 +83,19 @@ def _require(groups: int, split: Split) -> None:
         )
 
 
-def _roles(
-    cohort: Cohort, strata_NS: np.ndarray, groups_N: np.ndarray, split: Split
-) -> Iterator[tuple[int, int, np.ndarray]]:
+def _roles(cohort: Cohort, split: Split) -> Iterator[tuple[int, int, np.ndarray]]:
+    strata_NS = strata(cohort)
     for repeat in range(split.repeats):
         if split.kind == "folds":
             rng = np.random.default_rng([split.seed, FOLDS, repeat])
-            parts_N = partition(strata_NS, groups_N, [1] * split.folds, rng)
+            parts_N = partition(strata_NS, cohort.groups_N, [1] * split.folds, rng)
             outer = [np.where(parts_N == n, Role.test, Role.train) for n in range(split.folds)]
         else:
             given = split.kind == "given"
-            outer = [cohort.given_roles_N if given else np.full(len(groups_N), Role.train)]
+            outer = [cohort.given_roles_N if given else np.full(len(cohort), Role.train)]
         for fold, roles_N in enumerate(outer):
             rng = np.random.default_rng([split.seed, VALIDATION, repeat, fold])
-            yield repeat, fold, with_validation(roles_N, strata_NS, groups_N, split.val, rng)
+            yield repeat, fold, with_validation(roles_N, cohort, strata_NS, split.val, rng)
 
 
 def _select(
@@ -126,7 +125,10 @@ def _paper_folds(
     selection = _select(cohort, embeddings_ND, np.ones(len(cohort), dtype=bool), select, rng)
     rows = np.flatnonzero(selection.selected_N)
     _require(len(rows), split)
-    for repeat, fold, roles in _roles(cohort, strata(cohort)[rows], rows, split):
+    by_image = Cohort(
+        cohort.labels_NC[rows], rows, cohort.sources_N[rows], cohort.given_roles_N[rows]
+    )
+    for repeat, fold, roles in _roles(by_image, split):
         roles_N = np.full(len(cohort), Role.train, dtype=np.int8)
         roles_N[rows] = roles
         trained_N = selection.selected_N & (roles_N == Role.train)

@@ -51,15 +51,17 @@ def strata(cohort: Cohort) -> np.ndarray:
 
 def with_validation(
     roles_N: np.ndarray,
+    cohort: Cohort,
     strata_NS: np.ndarray,
-    groups_N: np.ndarray,
     share: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Turn a share of the training groups into validation, unless there is some already."""
-    roles_N = roles_N.astype(np.int8)
-    if not (roles_N == Role.val).any():
-        rows = np.flatnonzero(roles_N == Role.train)
+    """Turn a share of the training groups into validation, in the sources that have none."""
+    roles_N, groups_N, sources_N = roles_N.astype(np.int8), cohort.groups_N, cohort.sources_N
+    lacking_N = (roles_N == Role.train) & ~np.isin(sources_N, sources_N[roles_N == Role.val])
+    groups = np.unique(groups_N[lacking_N])
+    if len(groups) > 1:
+        rows = np.flatnonzero(np.isin(groups_N, groups))
         parts = partition(strata_NS[rows], groups_N[rows], [1 - share, share], rng)
         roles_N[rows[parts == 1]] = Role.val
     return roles_N

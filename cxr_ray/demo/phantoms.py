@@ -21,12 +21,11 @@ class Anatomy:
     heart_width: float
     rib_spacing: float
     tissue: float
-    texture_seed: int
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Anatomy":
         sizes = rng.uniform([0.28, 0.58, 0.19, 0.15, 0.52], [0.34, 0.70, 0.26, 0.20, 0.66])
-        return cls(*sizes, texture_seed=int(rng.integers(2**31)))  # type: ignore[misc]
+        return cls(*sizes.tolist())
 
 
 def draw(
@@ -39,7 +38,8 @@ def draw(
 
     width, height = anatomy.lung_width, anatomy.lung_height
     centre, floor = width + 0.07, height * 0.72
-    vessels = _texture(np.random.default_rng(anatomy.texture_seed), size, cells=40)
+    # A breath moves the vessels behind the ribs, so no two films are copies.
+    vessels = _texture(rng, size, cells=40)
     image = 0.08 + (anatomy.tissue - 0.08) * ellipse(0, 0.35, 2 * width + 0.24, 1.35)
     sick_side = {name: rng.choice([-1, 1]) for name in FINDINGS}
     for side in (-1, 1):

@@ -54,10 +54,11 @@ def class_metrics(
         values = {
             "auroc": 1 - pairs_lost / (positives * negatives),
             "average_precision": precisions / positives,
-            "precision": tp / (tp + fp),
+            "precision": tp
+            / np.maximum(tp + fp, 1),  # 0 if none is called, or the worst would drop out
             "recall": tp / positives,
             "specificity": tn / negatives,
-            "npv": tn / (tn + fn),
+            "npv": tn / np.maximum(tn + fn, 1),
             "sensitivity_at_90_specificity": found_at_90 / positives,
             "f1": 2 * tp / (2 * tp + fp + fn),
             "accuracy": (tp + tn) / (positives + negatives),

@@ -1,21 +1,23 @@
 """Decoding by content, never by extension."""
 
+import io
 import os
+import warnings
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
-# Part of the store's key. Raise it whenever the same file could give other pixels.
-DECODER_VERSION = 1
+from cxr_ray.catalog.headers import is_dicom
+from cxr_ray.imaging.levels import to_uint8
+from cxr_ray.imaging.limits import MAX_PIXELS, UnreadableImage, require_size
 
-
-class UnreadableImage(ValueError):
-    """The message is the cause."""
+FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "JPEG2000", "GIF")
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """A radiograph as a 2-D uint8 array, bone bright."""
+    """A radiograph as a 2-D uint8 array, bone bright. Raises ValueError with the cause."""
     try:
         return decode(Path(path).read_bytes())
     except UnreadableImage as error:
@@ -25,31 +27,41 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 def decode(data: bytes) -> np.ndarray:
     if not data:
         raise UnreadableImage("the file is empty")
+    if is_dicom(data):
+        from cxr_ray.imaging.dicom import decode_dicom
+
+        image = decode_dicom(data)
+    else:
+        image = _decode_picture(data)
+    if image.min() == image.max():
+        raise UnreadableImage("the image is blank")
+    return image
+
+
+def to_square(image: np.ndarray, size: int) -> np.ndarray:
+    method = cv2.INTER_AREA if min(image.shape) >= size else cv2.INTER_LINEAR
+    return cv2.resize(image, (size, size), interpolation=method)
+
+
+def _decode_picture(data: bytes) -> np.ndarray:
+    """Pillow reads only the header, which OpenCV cannot. OpenCV decodes faster."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            header = Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"its pixels are over the limit of {MAX_PIXELS:,}") from None
+    except (OSError, ValueError):
+        is_page = data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+        cause = "HTML or XML, not an image" if is_page else "cut off, or not an image"
+        raise UnreadableImage(cause) from None
+    require_size(*header.size)
     try:
         # Grey at the file's own depth, and turned as its EXIF says.
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
     except cv2.error:
         image = None
-    if image is None:
-        is_dicom = data[128:132] == b"DICM"
-        raise UnreadableImage("DICOM is not supported" if is_dicom else "cut off, or not an image")
-    if not np.isfinite(image.max()) or image.min() == image.max():
-        raise UnreadableImage("the image is blank")
-    return _to_uint8(image)
-
-
-def to_square(image: np.ndarray, size: int) -> np.ndarray:
-    shrinks = min(image.shape) >= size
-    return cv2.resize(
-        image, (size, size), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    )
-
-
-def _to_uint8(image: np.ndarray) -> np.ndarray:
-    if image.dtype == np.uint8:
-        return image
-    if image.dtype == np.uint16:
-        # Detectors write 10, 12 or 14 bits into 16, and the file does not say which.
-        white = 2 ** max(8, int(image.max()).bit_length()) - 1
-        return cv2.convertScaleAbs(image, alpha=255 / white)
-    return np.rint(np.interp(image, (image.min(), image.max()), (0, 255))).astype(np.uint8)
+    if image is None or (image.dtype.kind == "f" and not np.isfinite(image).all()):
+        raise UnreadableImage(f"the {header.format} file is cut off or damaged")
+    # OpenCV turns a white-is-zero TIFF round only at eight bits.
+    white_is_zero = getattr(header, "tag_v2", {}).get(262) == 0 and image.dtype != np.uint8
+    return 255 - to_uint8(image) if white_is_zero else to_uint8(image)

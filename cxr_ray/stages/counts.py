@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from cxr_ray.catalog.findings import NORMAL
+from cxr_ray.catalog.findings import NORMAL, in_order
 from cxr_ray.catalog.task import label_matrix, named_findings
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.folds import Splits
 from cxr_ray.cohort.splits import Role
+from cxr_ray.imaging.lungs import WHOLE_IMAGE
 from cxr_ray.stages.survey import used
 from cxr_ray.study.settings import Study
 
@@ -68,7 +69,19 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
             f"{anonymous:,} of {len(usable):,} images have no patient id. Each stands alone in the "
             "split, so one person may be in both training and test, which raises the figures."
         )
-    if usable["source"].nunique() > 1:
+    if "disputed" in images and len(disputes := images["disputed"].dropna()):
+        names = ", ".join(in_order(name for names in disputes for name in names))
+        notes.append(
+            f"The copies of {len(disputes):,} images disagree about {names}. Those labels count as "
+            "unknown; the column `disputed` of images.parquet has them."
+        )
+    boxes = usable.get("box", ()) if study.prepare.crop == "lungs" else ()
+    if whole := sum(tuple(box) == WHOLE_IMAGE for box in boxes):
+        notes.append(
+            f"{whole:,} of {len(usable):,} images are kept whole: their lungs fill the frame, or "
+            "were not found with confidence."
+        )
+    if usable["site"].nunique() > 1:
         notes.append(
             "The figures pool several sources. Where a class comes mostly from one of them, a "
             "network can score well by recognising the source and not the disease."

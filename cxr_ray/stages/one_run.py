@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from cxr_ray.evaluation.decisions import choose_thresholds
+from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.learning import inference
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import Examples, Snapshot, Training, fit, prevalence
@@ -68,7 +69,8 @@ def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], N
         "architecture": study.network.architecture,
         "task": study.task.kind,
         "classes": study.classes,
-        "prepare": study.prepare.model_dump(exclude={"precision"}),
+        "prepare": study.prepare.of_pixels,
+        "imaging_version": IMAGING_VERSION,
         "size": size,
         "precision": hardware.precision,
         "thresholds": thresholds,

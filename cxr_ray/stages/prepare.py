@@ -14,15 +14,17 @@ from cxr_ray.catalog.stored import from_table, to_table
 from cxr_ray.catalog.task import exclude_outside_task
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.errors import InputError
+from cxr_ray.imaging.lungs import WHOLE_IMAGE
+from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.stages.context import Context
-from cxr_ray.stages.grouping import group_duplicates
-from cxr_ray.stages.stock import Stock, fill, open_stock, settle_precision
+from cxr_ray.stages.grouping import exposures, group_duplicates
+from cxr_ray.stages.stock import fill, open_stock, settle_precision
+from cxr_ray.stages.stock_workers import INVERTED, Stock
 from cxr_ray.stages.survey import cohort_of, require_runnable, used
 from cxr_ray.study.digests import file_digests
 from cxr_ray.study.storage import Folder, key_of
 
 IMAGES = "images.parquet"
-WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,16 @@ def prepare(context: Context, listed: pd.DataFrame) -> Prepared:
     images = _with_digests(context, listed)
     settings = study.model_dump(include={"task", "prepare"}), study.network.architecture
     given = study.split.kind == "given"
-    key = key_of(_content(to_table(images)), settings, given, context.weights)
+    key = key_of(_content(to_table(images)), settings, given, context.weights, IMAGING_VERSION)
     done = folder.finished("prepare", key)
     if not done:
         require_files(images, study.sources)
         stock = open_stock(context, settle_precision(context))
-        fill(context, stock, used(images))
-        notes = images["digest"].map(stock.pixels.notes()).dropna()
-        faults = notes.map(lambda note: note.get("fault")).dropna()
-        images.loc[faults.index, "excluded"] = [f"{UNREADABLE}: {fault}" for fault in faults]
-        pictures = notes.map(lambda note: note.get("picture")).reindex(images.index)
-        images["box"] = [WHOLE_IMAGE if readable else None for readable in pictures.notna()]
+        fill(context, stock, images)
+        images = _with_notes(images, stock)
         require_files(images, study.sources)
-        images = exclude_outside_task(group_duplicates(images, pictures, given), study.task)
+        images = group_duplicates(images, exposures(context, stock.sketches, images), given)
+        images = exclude_outside_task(images, study.task)
         require_runnable(study, images)
         folder.files.write_table(IMAGES, to_table(images))
         done = folder.finish("prepare", key, [IMAGES], precision=stock.precision)
@@ -83,14 +82,32 @@ def _with_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
         tempfile.TemporaryFile(dir=store).close()
     except OSError as error:
         raise InputError(f"store: cannot write to {store}: {error.strerror}") from None
-    paths = images.loc[images["excluded"].isna(), "path"]
+    paths = images.loc[images["frontal_file"], "path"]
     with context.terminal.bar("Reading files", len(paths)) as bar:
         digests = file_digests(list(paths), Folder.local(str(store)) / "digests", bar.advance)
     found = pd.Series(digests, index=paths.index, dtype=object)
     failed = found[[isinstance(digest, OSError) for digest in digests]]
     images = images.assign(digest=found.drop(failed.index))
-    images.loc[failed.index, "excluded"] = [f"{UNREADABLE}: {error.strerror}" for error in failed]
-    return images
+    images.loc[images["inverted"].astype(bool) & images["digest"].notna(), "digest"] += INVERTED
+    return _with_faults(images, failed.map(lambda error: error.strerror))
+
+
+def _with_notes(images: pd.DataFrame, stock: Stock) -> pd.DataFrame:
+    """Add what decoding found: each image's `picture` and `box`, or its fault."""
+    known = stock.sketches.notes()
+    notes = pd.DataFrame(
+        [known.get(digest, {}) for digest in images["digest"]],
+        columns=["picture", "lungs", "fault"],
+    )
+    boxes = notes["lungs"].dropna()
+    if stock.prepared.crop == "none":
+        boxes = boxes.map(lambda _: WHOLE_IMAGE)
+    return _with_faults(images.assign(picture=notes["picture"], box=boxes), notes["fault"].dropna())
+
+
+def _with_faults(images: pd.DataFrame, faults: pd.Series) -> pd.DataFrame:
+    reasons = faults.map(lambda fault: f"{UNREADABLE}: {fault}").reindex(images.index)
+    return images.assign(excluded=images["excluded"].fillna(reasons.astype(object)))
 
 
 def _content(table: pa.Table) -> str:

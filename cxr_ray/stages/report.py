@@ -45,7 +45,8 @@ def report(
 
 def tell_prepared(context: Context, prepared: Prepared) -> None:
     context.terminal.table("Images", as_text(counts.by_source(prepared.images)))
-    context.terminal.say(f"Images: {context.folder.files.at(IMAGES)}")
+    notes = counts.data_notes(context.study, prepared.images)
+    context.terminal.say(*notes, f"Images: {context.folder.files.at(IMAGES)}")
 
 
 def tell_selected(context: Context, prepared: Prepared, splits: Splits) -> None:

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cxr_ray.evaluation.predictions import RunId
-from cxr_ray.study.folder import STATE
+from cxr_ray.study.folder import CHECKPOINTS, RUNS
 from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import Folder
 from cxr_ray.study.store import Shelf
-
-RUNS = f"{STATE}/runs"
-CHECKPOINTS = f"{STATE}/checkpoints"
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def survey(study: Study) -> Survey:
         images["patient"].notna(), images["source"] + "#" + images["name"]
     )
     if study.split.kind == "given":
-        images = _with_given_roles(images)
+        images = _with_given_roles(study, images)
     return Survey(study, images)
 
 
@@ -86,7 +86,7 @@ def _resolved(study: Study, classes: tuple[str, ...]) -> Study:
     return Study.model_validate(values)
 
 
-def _with_given_roles(images: pd.DataFrame) -> pd.DataFrame:
+def _with_given_roles(study: Study, images: pd.DataFrame) -> pd.DataFrame:
     wanted = images[images["excluded"].isna()]
     for source, roles in wanted.groupby("source")["given_role"]:
         if roles.isna().all():
@@ -98,6 +98,9 @@ def _with_given_roles(images: pd.DataFrame) -> pd.DataFrame:
     assigned = wanted[wanted["given_role"].notna()]
     for row in assigned[given_roles(assigned) < 0].head(1).itertuples():
         raise InputError(f"{row.origin}: the split is {row.given_role!r}; write train, val or test")
+    # A user can mend a table. In other sources such a patient keeps only the highest role.
+    tables = [name for name, source in study.sources.items() if source.kind == "table"]
+    assigned = assigned[assigned["source"].isin(tables)]
     first = assigned.groupby("group")[["given_role", "origin"]].transform("first")
     for row in assigned[assigned["given_role"] != first["given_role"]].head(1).itertuples():
         other = first.loc[row.Index]

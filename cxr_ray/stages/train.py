@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,14 @@ from cxr_ray.cohort.splits import Role
 from cxr_ray.errors import RunError
 from cxr_ray.evaluation.decisions import calls
 from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_table
+from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.learning.schedule import Epoch, best_epoch
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.prepare import Prepared
-from cxr_ray.stages.runs import CHECKPOINTS, RUNS, Grid, Run
+from cxr_ray.stages.runs import Grid, Run
 from cxr_ray.stages.survey import recipe_of
-from cxr_ray.study.storage import Folder, Manifest, key_of
+from cxr_ray.study.folder import CHECKPOINTS, RUNS, RunFolder
+from cxr_ray.study.storage import Manifest, key_of
 
 PREDICTIONS, HISTORY = "predictions.parquet", "history.csv"
 # A run's memory on the CPU: PyTorch itself, and what DenseNet-121 keeps for the backward pass.
@@ -37,9 +39,9 @@ class Trained:
 def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
     study, folder, files = context.study, context.folder, context.folder.files
     runs = _plan(context, prepared, splits)
-    key = key_of(splits.key, study.train.model_dump())
+    key = key_of(splits.key, [run.key for run in runs])
     finished = folder.finished("train", key)
-    _prune(files, runs)
+    _prune(folder, runs)
     if pending := [number for number, run in enumerate(runs) if not files.committed(run.manifest)]:
         finished = None
         folder.discard_from("train")
@@ -69,8 +71,10 @@ def _plan(context: Context, prepared: Prepared, splits: Splits) -> list[Run]:
         context.weights,
         study.network.architecture,
         study.task.model_dump(),
-        study.prepare.model_dump(exclude={"precision"}),
+        study.prepare.of_pixels,
+        IMAGING_VERSION,
         study.train.model_dump(exclude={"seeds"}),
+        asdict(recipe_of(study)),
         study.split.seed,
     )
     runs = []
@@ -84,14 +88,15 @@ def _plan(context: Context, prepared: Prepared, splits: Splits) -> list[Run]:
     return runs
 
 
-def _prune(files: Folder, runs: list[Run]) -> None:
-    """Remove the models and checkpoints of runs that an update has outdated."""
-    keys = {run.key for run in runs}
-    for name in (files / RUNS).names():
-        if name.endswith(".json") and name.removesuffix(".json") not in keys:
-            files.retract(f"{RUNS}/{name}")
-    for name in set((files / CHECKPOINTS).names()) - keys:
-        files.delete(f"{CHECKPOINTS}/{name}")
+def _prune(folder: RunFolder, runs: list[Run]) -> None:
+    """Remove the models and checkpoints of runs that are not in the plan."""
+    files, keys = folder.files, {run.key for run in runs}
+    stored = {name.split(".")[0] for part in (RUNS, CHECKPOINTS) for name in (files / part).names()}
+    for key in stored - keys:
+        folder.require_update("holds runs from other settings, images or versions")
+        files.retract(f"{RUNS}/{key}.json")
+        files.delete(f"{RUNS}/{key}.npy")
+        files.delete(f"{CHECKPOINTS}/{key}")
 
 
 def _run(context: Context, prepared: Prepared, runs: list[Run], pending: list[int]) -> None:

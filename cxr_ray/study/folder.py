@@ -16,6 +16,7 @@ from cxr_ray.study.storage import Folder, Manifest
 
 STATE = ".cxr-ray"
 SETTINGS = f"{STATE}/settings.json"
+RUNS, CHECKPOINTS = f"{STATE}/runs", f"{STATE}/checkpoints"
 STAGES = ("prepare", "select", "train", "evaluate", "report")
 # The first stage that a change of settings can outdate; `prepare` for those not named.
 FIRST_AFFECTED = {
@@ -56,7 +57,7 @@ class RunFolder:
         outdating = {name: change for name, change in changes.items() if name != "store"}
         if outdating:
             listed = "; ".join(f"{name} {change}" for name, change in outdating.items())
-            self._require_update(f"was made with other settings ({listed})")
+            self.require_update(f"was made with other settings ({listed})")
             stages = (FIRST_AFFECTED.get(name.split(".")[0], "prepare") for name in outdating)
             self.discard_from(min(stages, key=STAGES.index))
         if changes or not self.files.committed(SETTINGS):
@@ -72,8 +73,8 @@ class RunFolder:
             return manifest
         earlier = self.files.manifest(_manifest_name(stage))
         if earlier and earlier["key"] != key:
-            self._require_update(
-                "was made from other images, labels or weights than those here now"
+            self.require_update(
+                "was made from other images, labels or weights, or by another version"
             )
         self.discard_from(stage)
         return None
@@ -85,8 +86,9 @@ class RunFolder:
         for later in reversed(STAGES[STAGES.index(stage) :]):
             self.files.retract(_manifest_name(later))
 
-    def _require_update(self, reason: str) -> None:
-        if not self.update and self.files.manifest(_manifest_name("prepare")):
+    def require_update(self, reason: str) -> None:
+        trained = any((self.files / part).names() for part in (RUNS, CHECKPOINTS))
+        if not self.update and (trained or self.files.manifest(_manifest_name("prepare"))):
             raise InputError(
                 f"{self.files.path} {reason}. Give another --out, or add --update to redo what "
                 "that affects."

@@ -48,15 +48,17 @@ class Section(BaseModel):
 
 class Source(Section):
     kind: str | None = None
-    """`nih`, `cohen`, `table` or `folders`. By default, the source's name."""
+    """A reader, such as `nih`, `table` or `folders`. By default, the source's name."""
     path: str = Field(min_length=1)
     """The source's folder, or the file of a table."""
     partial: bool = False
     """Go on although more than 1% of the listed files are missing or unreadable."""
     rules_out: tuple[str, ...] = ()
     """More findings that a labelled image of this source is known not to have."""
+    label: str | None = None
+    """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
-    """For `folders`: a regular expression that finds the patient in a file's path."""
+    """For the same: a regular expression that finds the patient in a file's path."""
 
     @field_validator("patient_pattern")
     @classmethod
@@ -82,12 +84,23 @@ class Prepare(Section):
     """Side of the stored and embedded image. By default `train.size`, and never less."""
     precision: Precision = "auto"
     """Of the embedding network. `auto` is bfloat16 where the hardware has it."""
-    crop: Annotated[Literal["none"], BeforeValidator(_not_built)] = "none"
-    """Only `none` in this version."""
-    clahe: Off = False
-    """Only `false` in this version."""
-    remove_markers: Off = False
-    """Only `false` in this version."""
+    crop: Literal["lungs", "none"] = "lungs"
+    """Keep the rectangle around both lungs, or the whole image."""
+    remove_markers: bool = False
+    """Fill in burnt-in text outside the lungs."""
+    normalise: bool = False
+    """Stretch each image's grey levels to the full range."""
+    clahe: bool = False
+    """Equalise contrast locally."""
+    embed: Literal["prepared", "whole"] = "prepared"
+    """Embed the image as prepared, or whole and untouched as the VarPEDIS paper does."""
+    duplicates: Literal["similar", "identical"] = "similar"
+    """Find copies that were cropped, scaled or windowed too, or only those with equal pixels."""
+
+    @property
+    def of_pixels(self) -> dict[str, object]:
+        """The settings that decide what a network sees."""
+        return self.model_dump(exclude={"precision", "embed", "duplicates"})
 
 
 class Network(Section):

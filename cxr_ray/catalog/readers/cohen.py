@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cxr_ray.catalog.entry import Entry, optional, parse_age, parse_sex, parse_view
+from cxr_ray.catalog.entry import Entry, described, optional
 from cxr_ray.catalog.files import FileIndex, find_table
 from cxr_ray.catalog.findings import (
     BACTERIAL,
@@ -15,13 +15,13 @@ from cxr_ray.catalog.findings import (
     VIRAL,
     Findings,
     canonical,
-    findings,
+    labelled,
 )
-from cxr_ray.catalog.sheets import read_sheet
+from cxr_ray.catalog.sheets import named, read_sheet
 from cxr_ray.study.settings import Source
 
-REQUIRED = {name: [name] for name in ("filename", "finding", "patientid", "view", "modality")}
-OPTIONAL = {name: [name] for name in ("age", "sex")}
+REQUIRED = {"patient": ["patientid"], **named("filename", "finding", "view", "modality")}
+OPTIONAL = named("age", "sex")
 # Early versions name only the cause. Later ones give a path: Pneumonia/Fungal/Aspergillosis.
 CAUSES = {
     BACTERIAL: "bacterial streptococcus klebsiella legionella e.coli chlamydophila mycoplasma",
@@ -33,24 +33,24 @@ CAUSES = {
 
 def read(source: Source) -> list[Entry]:
     table = find_table(Path(source.path), "metadata.csv")
-    files = FileIndex(
-        table.parent / "images" if (table.parent / "images").is_dir() else table.parent
-    )
-    rows = [(o, row, _present(row["finding"])) for o, row in read_sheet(table, REQUIRED, OPTIONAL)]
-    infected = {row["patientid"] for _, row, present in rows if COVID in present}
-    return [
-        Entry(
-            name=row["filename"],
-            origin=origin,
-            path=files.find(row["filename"], origin),
-            findings=_findings(present, row["patientid"] in infected),
-            patient=optional(row["patientid"]),
-            view="CT" if row["modality"].upper() == "CT" else parse_view(row["view"]),
-            age=parse_age(row["age"]),
-            sex=parse_sex(row["sex"]),
+    files, scores = FileIndex(table.parent, "images"), _brixia(table.with_name("brixia_scores.csv"))
+    rows = list(read_sheet(table, REQUIRED, OPTIONAL, errors="replace"))
+    infected = {row["patient"] for _, row in rows if COVID in _present(row["finding"])}
+    entries = []
+    for origin, row in rows:
+        name, known = (
+            row["filename"],
+            _findings(_present(row["finding"]), row["patient"] in infected),
         )
-        for origin, row, present in rows
-    ]
+        entry = described(name, origin, files.find(name, origin), known, row)
+        entries.append(entry._replace(severity=scores.get(name)))
+    return entries
+
+
+def _brixia(path: Path) -> dict[str, str | None]:
+    """The senior radiologist's score, from 0 to 18."""
+    rows = read_sheet(path, named("filename", "S-Global"), {}) if path.is_file() else ()
+    return {row["filename"]: optional(row["S-Global"]) for _, row in rows}
 
 
 def _present(text: str) -> frozenset[str]:
@@ -75,4 +75,4 @@ def _findings(present: frozenset[str], patient_has_covid: bool) -> Findings:
         rules_out |= PNEUMONIAS
     if NORMAL in present:
         rules_out.add(PNEUMONIA)
-    return findings(present, frozenset(rules_out))
+    return labelled(present, frozenset(rules_out))

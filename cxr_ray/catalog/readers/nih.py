@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from cxr_ray.catalog.entry import Entry, optional, parse_age, parse_labels, parse_sex, parse_view
+from cxr_ray.catalog.entry import Entry, described, parse_labels
 from cxr_ray.catalog.files import FileIndex, find_table
-from cxr_ray.catalog.findings import COVID, NIH_FINDINGS, findings
+from cxr_ray.catalog.findings import COVID, NIH_FINDINGS, labelled
 from cxr_ray.catalog.sheets import read_sheet
 from cxr_ray.errors import located
 from cxr_ray.study.settings import Source
@@ -21,20 +21,12 @@ OPTIONAL = {
 def read(source: Source) -> list[Entry]:
     table = find_table(Path(source.path), "Data_Entry_2017_v2020.csv", "Data_Entry_2017.csv")
     files, roles = FileIndex(table.parent), _official_split(table.parent)
-    return [
-        Entry(
-            name=row["name"],
-            origin=origin,
-            path=files.find(row["name"], origin),
-            findings=findings(located(origin, parse_labels, row["labels"]), RULES_OUT),
-            patient=optional(row["patient"]),
-            view=parse_view(row["view"]),
-            age=parse_age(row["age"]),
-            sex=parse_sex(row["sex"]),
-            given_role=roles.get(row["name"]),
-        )
-        for origin, row in read_sheet(table, REQUIRED, OPTIONAL)
-    ]
+    entries = []
+    for origin, row in read_sheet(table, REQUIRED, OPTIONAL):
+        known = labelled(located(origin, parse_labels, row["labels"]), RULES_OUT)
+        entry = described(row["name"], origin, files.find(row["name"], origin), known, row)
+        entries.append(entry._replace(given_role=roles.get(entry.name)))
+    return entries
 
 
 def _official_split(root: Path) -> dict[str, str]:

@@ -1,27 +1,21 @@
 """A user's own table, with a row per image."""
 
 import os
+import re
 from pathlib import Path
 
-from cxr_ray.catalog.entry import (
-    ROLES,
-    Entry,
-    optional,
-    parse_age,
-    parse_labels,
-    parse_sex,
-    parse_view,
-)
-from cxr_ray.catalog.findings import findings
-from cxr_ray.catalog.sheets import read_sheet
+from cxr_ray.catalog.columns import finding_columns, findings_by_column
+from cxr_ray.catalog.entry import ROLES, Entry, described, optional, parse_labels
+from cxr_ray.catalog.findings import VOCABULARY, Findings, canonical, labelled
+from cxr_ray.catalog.headers import with_header
+from cxr_ray.catalog.sheets import Sheet, open_sheet
 from cxr_ray.errors import InputError, located
 from cxr_ray.study.settings import Source
 
-REQUIRED = {
-    "path": ["path", "file", "filename", "filepath", "image", "image path"],
+PATH = {"path": ["path", "file", "filename", "filepath", "image", "image path"]}
+COLUMNS = {
+    **PATH,
     "labels": ["labels", "label", "finding", "findings", "finding labels"],
-}
-OPTIONAL = {
     "patient": ["patient", "patient id", "patients", "subject", "subject id"],
     "view": ["view", "view position", "projection"],
     "age": ["age", "patient age"],
@@ -32,27 +26,15 @@ OPTIONAL = {
 
 
 def read(source: Source) -> list[Entry]:
-    table = Path(source.path)
-    rows = [
-        (origin, row, located(origin, parse_labels, row["labels"]))
-        for origin, row in read_sheet(table, REQUIRED, OPTIONAL)
-    ]
-    named = frozenset().union(*(present for _, _, present in rows))
+    sheet = open_sheet(Path(source.path), PATH)
+    root = str(sheet.path.parent)
     entries: list[Entry] = []
     first_listing: dict[str, Entry] = {}
-    for origin, row, present in rows:
+    for (origin, row), known in zip(sheet.records(COLUMNS), _findings(sheet), strict=True):
         if not row["path"]:
             raise InputError(f"{origin}: the path is blank; fill it in or delete the row")
-        name = os.path.normpath(row["path"].replace("\\", "/"))
-        entry = Entry(
-            name=name,
-            origin=origin,
-            path=os.path.join(table.parent, os.path.expanduser(name)),
-            findings=findings(present, named),
-            patient=optional(row["patient"]),
-            view=parse_view(row["view"]),
-            age=parse_age(row["age"]),
-            sex=parse_sex(row["sex"]),
+        name = _local_name(row["path"], root)
+        entry = described(name, origin, os.path.join(root, name), known, row)._replace(
             severity=optional(row["severity"]),
             given_role=ROLES.get(row["split"].lower(), optional(row["split"])),
         )
@@ -62,5 +44,33 @@ def read(source: Source) -> list[Entry]:
                 f"{origin}: {name} is also in {first.origin.rpartition(', ')[2]}, with other "
                 "labels; give an image one row, with its labels as a|b"
             )
-        entries.append(entry)
+        entries.append(with_header(entry))
     return entries
+
+
+def _findings(sheet: Sheet) -> list[Findings]:
+    places, origin = sheet.places(COLUMNS), f"{sheet.path}, row {sheet.header_row}"
+    if "labels" not in places:
+        if columns := finding_columns(sheet, places.values()):
+            return findings_by_column(sheet, columns)
+        raise InputError(
+            f"{origin}: the table needs a column `labels`, or a column of 1 and 0 per finding; "
+            f"its header is {','.join(sheet.header)[:200]!r}"
+        )
+    for heading in sheet.header:
+        if canonical(heading) in VOCABULARY:
+            labels = sheet.header[places["labels"]]
+            raise InputError(f"{origin}: both {labels!r} and {heading!r} give labels; keep one way")
+    present = [located(at, parse_labels, cells[places["labels"]]) for at, cells in sheet.rows]
+    named = frozenset().union(*present)
+    return [labelled(names, named) for names in present]
+
+
+def _local_name(written: str, root: str) -> str:
+    """A path from a Windows drive or share means the longest end of it that is beside the table."""
+    name = os.path.normpath(os.path.expanduser(written.replace("\\", "/")))
+    if re.match(r"[A-Za-z]:|\\\\", written) and not os.path.isfile(name):
+        parts = name.strip("/").split("/")
+        ends = ("/".join(parts[n:]) for n in range(1, len(parts)))
+        return next((end for end in ends if os.path.isfile(os.path.join(root, end))), name)
+    return name

@@ -1,0 +1,50 @@
+"""Finding copies among many images: FAISS proposes a few for each, and their pixels decide."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from math import isqrt
+
+import numpy as np
+
+from cxr_ray.imaging.likeness import LEAST_LIKENESS, likeness, signature
+
+NEIGHBOURS = 8
+EXACT_UP_TO = 150_000  # images; beyond this an exact search would cost over 4 ms each
+PAIRS_PER_STEP = 2048
+
+
+def candidates(signatures_ND: np.ndarray, patients_N: np.ndarray) -> np.ndarray:
+    """Pairs of rows, each an image and one of its nearest from another patient id.
+
+    One id's films never leak across a split, and a follow-up must never be dropped as a copy.
+    """
+    import faiss
+
+    count, dimensions = signatures_ND.shape
+    # What all chests share says nothing about which two are the same.
+    centred_ND = signatures_ND - signatures_ND.mean(axis=0)
+    faiss.normalize_L2(centred_ND)
+    kind = "Flat" if count <= EXACT_UP_TO else f"IVF{isqrt(count)},Flat"
+    index = faiss.index_factory(dimensions, kind, faiss.METRIC_INNER_PRODUCT)
+    index.train(centred_ND)
+    index.add(centred_ND)
+    if kind != "Flat":
+        faiss.extract_index_ivf(index).nprobe = 32
+    # More than needed, since the nearest are often the patient's own other films.
+    _, nearest_NK = index.search(centred_ND, min(count, 8 * NEIGHBOURS))
+    other_NK = (nearest_NK >= 0) & (patients_N[nearest_NK] != patients_N[:, None])
+    rows, ranks = np.nonzero(other_NK & (other_NK.cumsum(axis=1) <= NEIGHBOURS))
+    return np.unique(np.sort(np.column_stack([rows, nearest_NK[rows, ranks]]), axis=1), axis=0)
+
+
+def find_copies(
+    sketch: Callable[[int], np.ndarray], patients_N: np.ndarray, threads: int = 1
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Yields, step by step, the share of the work just done and the pairs of copies found in it."""
+    with ThreadPoolExecutor(threads) as pool:
+        signatures_ND = np.stack([signature(sketch(row)) for row in range(len(patients_N))])
+        pairs_P2 = candidates(signatures_ND, patients_N)
+        for start in range(0, len(pairs_P2), PAIRS_PER_STEP):
+            step = pairs_P2[start : start + PAIRS_PER_STEP]
+            scores = pool.map(lambda pair: likeness(*map(sketch, pair)), step)
+            yield len(step) / len(pairs_P2), step[np.array(list(scores)) >= LEAST_LIKENESS]

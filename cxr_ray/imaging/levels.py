@@ -1,0 +1,26 @@
+"""From a file's grey levels to eight bits."""
+
+import cv2
+import numpy as np
+
+
+def to_uint8(image: np.ndarray) -> np.ndarray:
+    """Scale by the bits in use, which files seldom state. Stretch data that fills under half."""
+    if image.dtype == np.uint8:
+        return image
+    low, high = image.min().item(), image.max().item()
+    if image.dtype.kind in "iu":
+        top = 2 ** max(7 if low < 0 else 8, max(high, -low - 1).bit_length())
+        nominal = (-top if low < 0 else 0, top - 1)
+    else:
+        nominal = (0, 1) if 0 <= low <= high <= 1 else (low, high)
+    if 2 * (high - low) >= nominal[1] - nominal[0]:
+        low, high = nominal
+    return scaled(image, low, high)
+
+
+def scaled(image: np.ndarray, black: float, white: float) -> np.ndarray:
+    """For values from `black` to `white`."""
+    gain = 255 / ((white - black) or 1)
+    values = image if image.dtype in (np.uint8, np.uint16, np.int16) else image.astype(np.float64)
+    return cv2.convertScaleAbs(values, alpha=gain, beta=-black * gain)

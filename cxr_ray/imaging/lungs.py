@@ -1,0 +1,65 @@
+"""Finding the lungs, with the small network that `locator.md` describes."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from cxr_ray.imaging.decode import to_square
+
+LOCATOR = Path(__file__).with_name("locator.onnx")
+SIDE = 96
+WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+OUTWARD = np.array([-1, -1, 1, 1])
+MARGIN = 2.0  # each edge moves outward by this many times its expected error
+MOST_DOUBT = 0.08  # of any outer edge, as a share of the lungs' extent
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as fractions
+
+
+class Lungs(NamedTuple):
+    edges_24: np.ndarray  # a `Box` for each lung
+    errors_24: np.ndarray  # how far off each edge is expected to be
+    is_chest: bool
+
+    def each(self, margin: float) -> np.ndarray:
+        return np.clip(self.edges_24 + OUTWARD * margin * self.errors_24, 0, 1)
+
+    def both(self, margin: float) -> Box:
+        boxes = self.each(margin)
+        (x0, y0), (x1, y1) = boxes[:, :2].min(axis=0).tolist(), boxes[:, 2:].max(axis=0).tolist()
+        return x0, y0, x1, y1
+
+    @property
+    def crop(self) -> Box:
+        """The rectangle around both lungs, or the whole image when unsure."""
+        tight, loose = np.array(self.both(0)), np.array(self.both(1))
+        extent = np.tile(tight[2:] - tight[:2], 2)
+        sure = self.is_chest and (np.abs(loose - tight) < MOST_DOUBT * extent).all()
+        return self.both(MARGIN) if sure else WHOLE_IMAGE
+
+
+def find_lungs(image: np.ndarray) -> Lungs:
+    network = _network()
+    network.setInput(network_input(image)[None, None])
+    outputs = network.forward().ravel().astype(float)
+    return Lungs(outputs[:8].reshape(2, 4), np.exp(outputs[8:16]).reshape(2, 4), outputs[16] > 0)
+
+
+def network_input(image: np.ndarray) -> np.ndarray:
+    small = to_square(image, SIDE).astype(np.float32)
+    return (small - small.mean()) / (small.std() + 1)
+
+
+def region(box: Box | np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """The pixels that a box touches, and at least one."""
+    (x0, y0, x1, y1), (height, width) = box, shape
+    top, left = min(int(y0 * height), height - 1), min(int(x0 * width), width - 1)
+    bottom, right = int(np.ceil(y1 * height)), int(np.ceil(x1 * width))
+    return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
+
+
+@cache
+def _network() -> cv2.dnn.Net:
+    return cv2.dnn.readNetFromONNX(np.fromfile(LOCATOR, dtype=np.uint8))

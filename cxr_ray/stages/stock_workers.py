@@ -1,0 +1,118 @@
+"""What the workers do to fill the store: tasks decode and prepare, and actors embed."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow as pa
+
+from cxr_ray.errors import InputError, RunError
+from cxr_ray.imaging.decode import decode
+from cxr_ray.imaging.likeness import sketch
+from cxr_ray.imaging.limits import UnreadableImage
+from cxr_ray.imaging.lungs import find_lungs
+from cxr_ray.imaging.preparation import prepare_image, reduced
+from cxr_ray.study.digests import content_digest
+from cxr_ray.study.settings import Network, Prepare
+from cxr_ray.study.storage import key_of
+from cxr_ray.study.store import Shelf
+
+INVERTED = "-inverted"  # ends the digest of a file that its source says to turn round
+
+
+@dataclass(frozen=True)
+class Stock:
+    """A study's shelves. `sketches` notes a file's `fault`, or its `picture` digest and `lungs`."""
+
+    sketches: Shelf
+    pixels: Shelf
+    embeddings: Shelf
+    prepared: Prepare
+    embedded: Prepare
+    size: int
+    architecture: str
+    precision: str
+
+
+def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
+    """Store what each row needs, and pass on the pixels of those that need an embedding."""
+    cv2.setNumThreads(1)
+    rows, alike = batch.to_pylist(), stock.embedded.of_pixels == stock.prepared.of_pixels
+    stored = [row["digest"] for row in rows if alike and not (row["sketch"] or row["pixels"])]
+    to_embed = dict(zip(stored, stock.pixels.get(stored)[:], strict=True)) if stored else {}
+    sketches, pixels = {}, {}
+    notes: dict[str, Any] = {}
+    for row in rows:
+        if (digest := row["digest"]) in to_embed:
+            continue
+        try:
+            image = _read(row["path"], digest, row["inverted"])
+        except UnreadableImage as error:
+            notes[digest] = {"fault": str(error)}
+            continue
+        small = reduced(image)
+        lungs = find_lungs(small)
+        if row["sketch"]:
+            sketches[digest] = sketch(small, lungs)
+            notes[digest] = {"picture": key_of(image.shape, image), "lungs": lungs.crop}
+        if row["pixels"]:
+            pixels[digest] = prepare_image(image, lungs, stock.prepared, stock.size)
+        if row["embedding"] and alike and row["pixels"]:
+            to_embed[digest] = pixels[digest]
+        elif row["embedding"]:
+            to_embed[digest] = prepare_image(image, lungs, stock.embedded, stock.size)
+    if pixels:
+        stock.pixels.put(list(pixels), np.stack(list(pixels.values())))
+    if notes:
+        stock.sketches.put(list(sketches), np.array(list(sketches.values()), np.uint8), notes)
+    column = [to_embed[d].tobytes() if d in to_embed else None for d in batch["digest"].to_pylist()]
+    return pa.table({"digest": batch["digest"], "pixels": pa.array(column, pa.binary())})
+
+
+def _read(path: str, digest: str, inverted: bool) -> np.ndarray:
+    data = Path(path).read_bytes()
+    if content_digest(io.BytesIO(data)) != digest.removesuffix(INVERTED):
+        raise RunError(f"{path} changed while it was being prepared; run the command again")
+    return 255 - decode(data) if inverted else decode(data)
+
+
+# PyTorch is imported only below, so that the driver and the decoding tasks never load it.
+
+
+def try_network(network: Network, weights: bytes | None, precision: str) -> Iterator[str]:
+    from cxr_ray.learning.hardware import Hardware
+    from cxr_ray.learning.network import pretrained
+
+    hardware = Hardware.detect(precision)
+    try:
+        pretrained(network.architecture, weights, 1, hardware)
+    except InputError as error:
+        raise InputError(f"network.weights: {network.weights}: {error}") from None
+    yield hardware.precision
+
+
+class Embedder:
+    def __init__(self, setup: tuple[Stock, bytes | None], threads: int) -> None:
+        import torch
+
+        from cxr_ray.learning.hardware import Hardware
+        from cxr_ray.learning.network import pretrained
+
+        torch.set_num_threads(threads)
+        self.stock, weights = setup
+        hardware = Hardware.detect(self.stock.precision)
+        self.network = pretrained(self.stock.architecture, weights, 1, hardware)
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        from cxr_ray.learning.inference import embeddings
+
+        wanted, size = batch.drop_null().to_pydict(), self.stock.size
+        if wanted["digest"]:
+            pixels_BHW = np.frombuffer(b"".join(wanted["pixels"]), np.uint8).reshape(-1, size, size)
+            embeddings_BD = embeddings(self.network, pixels_BHW, size).numpy()
+            self.stock.embeddings.put(wanted["digest"], embeddings_BD)
+        return batch.select(["digest"])

@@ -1,0 +1,126 @@
+"""Lungs, markers and copies. The figures on real images are those of benchmarks/."""
+
+import cv2
+import numpy as np
+import pytest
+from conftest import REAL_DATA, needs_real_data
+
+from benchmarks.cleaning import cleaned, is_removed, lung_mask, stamp
+from benchmarks.duplicates import sketched
+from benchmarks.lung_boxes import boxed_images
+from benchmarks.lungs import crop_of, padded, scores
+from cxr_ray.cohort import duplicates
+from cxr_ray.cohort.duplicates import candidates, find_copies
+from cxr_ray.demo.phantoms import Anatomy, draw
+from cxr_ray.imaging.likeness import sketch
+from cxr_ray.imaging.lungs import LOCATOR, WHOLE_IMAGE, Lungs, find_lungs
+from cxr_ray.imaging.markers import find_markers
+from cxr_ray.imaging.preparation import prepare_image
+from cxr_ray.study.settings import Prepare
+
+LUNGS = Lungs(np.array([[0.2, 0.2, 0.45, 0.8], [0.55, 0.25, 0.8, 0.7]]), np.zeros((2, 4)), True)
+EVERY_STEP = Prepare(remove_markers=True, normalise=True, clahe=True)
+
+
+def phantom(seed, patient=None, size=320):
+    anatomy = Anatomy.random(np.random.default_rng(seed if patient is None else patient))
+    return draw(anatomy, [], np.random.default_rng(seed), size)
+
+
+def copies_among(images, patients=None):
+    sketches = [sketch(image, find_lungs(image)) for image in images]
+    steps = find_copies(sketches.__getitem__, np.array(patients or range(len(images))))
+    return [pair for _, pairs in steps for pair in pairs.tolist()]
+
+
+@pytest.fixture(scope="module")
+def boxed():
+    return boxed_images(REAL_DATA / "cohen")
+
+
+def test_the_locator_is_small():
+    assert LOCATOR.stat().st_size <= 2_000_000
+
+
+@pytest.mark.parametrize("shape", [(300, 300), (1, 900), (2, 2)])
+def test_an_image_without_lungs_is_kept_whole_and_can_be_prepared(shape):
+    noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    assert crop_of(noise) == WHOLE_IMAGE
+    assert prepare_image(noise, find_lungs(noise), EVERY_STEP, 64).shape == (64, 64)
+
+
+def test_the_crop_is_the_rectangle_around_both_lungs_unless_in_doubt():
+    assert LUNGS.crop == pytest.approx((0.2, 0.2, 0.8, 0.8))
+    assert LUNGS._replace(errors_24=np.full((2, 4), 0.2)).crop == WHOLE_IMAGE
+    image = phantom(0, size=100)
+    np.testing.assert_array_equal(prepare_image(image, LUNGS, Prepare(), 60), image[20:80, 20:80])
+    np.testing.assert_array_equal(prepare_image(image, LUNGS, Prepare(crop="none"), 100), image)
+
+
+def test_normalising_fills_the_range_and_clahe_raises_local_contrast():
+    dull = phantom(0) // 3 + 50
+    plain, normalised, equalised = (
+        prepare_image(dull, LUNGS, Prepare(**step), 128)
+        for step in ({}, {"normalise": True}, {"clahe": True})
+    )
+    assert (normalised.min(), normalised.max()) == (0, 255)
+    assert np.diff(equalised.astype(int)).std() > 1.5 * np.diff(plain.astype(int)).std()
+
+
+def test_text_is_filled_in_with_grain_but_never_inside_a_lung():
+    image = phantom(0)
+    marked = cv2.putText(image.copy(), "AP", (10, 28), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255)
+    corner = np.s_[10:32, 8:40]
+    cv2.putText(marked, "L", (100, 160), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255)
+    after = prepare_image(marked, LUNGS, Prepare(crop="none", remove_markers=True), 320)
+    assert cv2.absdiff(after, image)[corner].max() < 25
+    ink = (marked > 128)[corner]
+    grain = [cv2.Laplacian(x[corner], cv2.CV_32F)[ink].std() for x in (after, image)]
+    assert 0.5 < grain[0] / grain[1] < 1.5
+    np.testing.assert_array_equal(after[64:256, 64:144], marked[64:256, 64:144])
+    assert not find_markers(after, LUNGS)[corner].any()
+
+
+def test_a_cropped_and_windowed_copy_is_found_but_no_follow_up_film():
+    films = [phantom(seed, patient=seed // 4) for seed in range(12)]
+    copy = (255 * (films[5][8:-14, 12:-6] / 255) ** 0.7).astype(np.uint8)
+    copy = cv2.imdecode(cv2.imencode(".jpg", cv2.resize(copy, (260, 280)))[1], 0)
+    assert copies_among([*films, copy]) == [[5, 12]]
+    assert copies_among([*films, copy], patients=[*range(12), 5]) == []
+
+
+@pytest.mark.parametrize("exact_up_to", [10**6, 0])
+def test_the_search_finds_the_nearest_of_other_patients(monkeypatch, exact_up_to):
+    monkeypatch.setattr(duplicates, "EXACT_UP_TO", exact_up_to)
+    signatures = np.random.default_rng(0).standard_normal((2000, 32), dtype=np.float32)
+    signatures[1000:] = signatures[:1000] + 0.1 * signatures[1000:]
+    patients = np.arange(2000) // 10
+    pairs = candidates(signatures, patients)
+    assert (pairs[:, 1] - pairs[:, 0] == 1000).sum() == 1000
+    assert (patients[pairs[:, 0]] != patients[pairs[:, 1]]).all()
+
+
+@needs_real_data
+def test_the_crop_meets_its_bar_on_unseen_patients(boxed):
+    unseen = [b for b in boxed if b.fold == 0]
+    iou, cut = scores(unseen)
+    assert iou.mean() >= 0.85 and (cut > 0.05).mean() <= 0.03
+    assert scores([padded(b, 0) for b in unseen])[0].mean() >= 0.8
+
+
+@needs_real_data
+def test_marker_removal_meets_its_bars(boxed):
+    assert np.mean([(cleaned(b.image) == b.image)[lung_mask(b)].all() for b in boxed]) >= 0.99
+    rng = np.random.default_rng(0)
+    stamps = [(b.image, stamp(b.image, lung_mask(b), rng)) for b in boxed]
+    assert np.mean([is_removed(image, *stamped) for image, stamped in stamps if stamped]) >= 0.95
+
+
+@needs_real_data
+def test_cohens_copies_of_hannovers_images_are_found_and_no_nih_patients_are_joined():
+    images, sketches = sketched(REAL_DATA)
+    rows = np.flatnonzero(images["source"].isin(["cohen", "hannover"]) | (images.index % 4 == 0))
+    steps = find_copies(lambda row: sketches[rows[row]], rows, threads=2)
+    first, second = (images.iloc[side] for side in rows[np.concatenate([p for _, p in steps])].T)
+    assert (first["stem"].to_numpy() == second["stem"].to_numpy()).sum() >= 98
+    assert not {"nih"} & {*first["source"], *second["source"]}
