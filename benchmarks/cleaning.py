@@ -14,22 +14,28 @@ import numpy as np
 import pyarrow as pa
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.lung_boxes import Boxed, boxed_images
 from benchmarks.sheets import write_sheet
 from cxr_ray import read_image
 from cxr_ray.imaging.decode import decode, to_square
-from cxr_ray.imaging.lungs import find_lungs, region
 from cxr_ray.imaging.inpainting import inpaint
+from cxr_ray.imaging.lungs import find_lungs, region
 from cxr_ray.imaging.markers import find_markers, lung_fields
 from cxr_ray.imaging.preparation import prepare_image, reduced
+from cxr_ray.learning.hardware import Hardware
+from cxr_ray.learning.inference import embeddings
+from cxr_ray.learning.network import pretrained
 from cxr_ray.stages.stock_workers import Stock, prepare_batch
 from cxr_ray.study.digests import content_digest
-from cxr_ray.study.settings import Prepare
+from cxr_ray.study.settings import Network, Prepare
 from cxr_ray.study.storage import Folder
 from cxr_ray.study.store import Shelf
+from cxr_ray.study.weights import read_weights
 
 WORDS = ("L", "R", "AP", "PA", "PORTABLE", "SUPINE", "AP ERECT", "12:45")
 FONTS = ("DejaVu Sans", "DejaVu Sans:bold", "DejaVu Serif", "DejaVu Sans Mono")
@@ -76,43 +82,31 @@ def is_removed(image: np.ndarray, marked: np.ndarray, ink: np.ndarray) -> bool:
     return after < before / 5
 
 
-def patch_features(image: np.ndarray, ink: np.ndarray) -> list[float]:
-    """What a network could see of a place: its grain and edges, alone and against the rest."""
-    pixels = prepare_image(image, find_lungs(image), CLEAN, SIZE).astype(np.float32)
-    inside = cv2.dilate(to_square(ink.astype(np.uint8) * 255, SIZE), np.ones((3, 3), np.uint8)) > 0
-    ring = (cv2.dilate(inside.astype(np.uint8), np.ones((9, 9), np.uint8)) > 0) & ~inside
-    features = []
-    for width in (0.7, 1.5, 4):
-        detail = pixels - cv2.GaussianBlur(pixels, (0, 0), width)
-        here, there = np.abs(detail[inside]).mean(), np.abs(detail[ring]).mean()
-        features += [here, (here + 0.05) / (there + 0.05), detail[inside].mean()]
-    return features
+def measure_removal(cases: list[tuple[np.ndarray, np.ndarray]], name: str) -> None:
+    rng = np.random.default_rng(0)
+    stamps = [(image, stamp(image, lungs, rng)) for image, lungs in cases]
+    removed = [is_removed(image, *stamped) for image, stamped in stamps if stamped]
+    print(f"{name}: {sum(removed)} of {len(removed)} stamped markers removed")
 
 
-def measure_markers(cases: list[tuple[np.ndarray, np.ndarray]], name: str, sheets: Path | None):
-    rng, removed, features, tiles = np.random.default_rng(0), [], [], []
-    for image, lungs in cases:
-        if stamped := stamp(image, lungs, rng):
-            marked, ink = stamped
-            removed.append(is_removed(image, marked, ink))
-            features += [patch_features(image, ink), patch_features(marked, ink)]
-            if not removed[-1]:
-                tiles += [to_square(marked, 240), to_square(cleaned(marked), 240)]
-    truth, images = np.arange(len(features)) % 2, np.arange(len(features)) // 2
-    auroc = cross_val_score(
-        HistGradientBoostingClassifier(),
-        features,
-        truth,
-        groups=images,
-        cv=GroupKFold(),
-        scoring="roc_auc",
-    )
-    print(
-        f"{name}: {sum(removed)} of {len(removed)} markers removed; "
-        f"a probe finds the patch with AUROC {auroc.mean():.2f}"
-    )
-    if sheets and len(tiles) >= 6:
-        write_sheet(sheets / f"missed-{name}.png", tiles[:24], 6)
+def measure_shortcut(images: list[np.ndarray]) -> None:
+    """Stamp every second image in one corner. Can a probe on the embeddings still tell which?"""
+    network = pretrained("densenet121", read_weights(Network().weights), 1, Hardware.detect())
+    is_stamped = np.arange(len(images)) % 2
+    marked = [
+        cv2.putText(image.copy(), "AP ERECT" * n, (8, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.45, 255)
+        for image, n in zip(images, is_stamped, strict=True)
+    ]
+    for name, films, settings in (
+        ("Stamps left in", marked, Prepare(crop="none")),
+        ("Stamps removed", marked, CLEAN),
+        ("Never stamped", images, CLEAN),
+    ):
+        pixels = np.stack([prepare_image(f, find_lungs(f), settings, SIZE) for f in films])
+        features = embeddings(network, pixels, SIZE).numpy()
+        probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=500))
+        auroc = cross_val_score(probe, features, is_stamped, scoring="roc_auc").mean()
+        print(f"{name}: a probe tells the two halves of {len(films)} apart with AUROC {auroc:.2f}")
 
 
 def measure_cost(paths: list[Path]) -> None:
@@ -149,15 +143,16 @@ def main(data: Path, sheets: Path | None) -> None:
         fields = sum(changed[lung_mask(b)].any() for b, changed in changes)
         boxes = sum(any(c[region(box, c.shape)].any() for box in b.lungs_24) for b, c in changes)
         print(f"Cohen, {name}: of {len(some)}, {fields} changed in a lung field, {boxes} in a box")
-    measure_markers([(b.image, lung_mask(b)) for b in boxed], "Cohen", sheets)
+    measure_removal([(b.image, lung_mask(b)) for b in boxed], "Cohen")
 
     # NIH has no lung boxes, so the locator's stand in for them.
     nih = [read_image(path) for path in sorted(data.glob("nih/images/*"))[1::6]]
-    cases = [(image, lung_mask(Boxed("", image, find_lungs(image).each(0), 0))) for image in nih]
-    measure_markers(cases, "NIH", sheets)
+    cases = [(image, lung_fields(find_lungs(image).each(0), image.shape)) for image in nih]
+    measure_removal(cases, "NIH")
 
     originals = sorted(data.glob("nih-originals/*"))
     measure_cost(originals)
+    measure_shortcut(nih)
     if sheets:
         images = [reduced(decode(path.read_bytes())) for path in originals]
         tiles = [to_square(x, 256) for image in images for x in (image, cleaned(image))]

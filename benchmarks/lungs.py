@@ -85,7 +85,7 @@ def main(data: Path, sheets: Path | None) -> None:
         whole = [image for image in images if crop_of(image) == WHOLE_IMAGE]
         print(f"{name}: {len(whole)} of {len(images)} kept whole")
         if sheets:
-            shown = [*images[1 :: len(images) // 50][:50], *whole[:10]]
+            shown = [*whole[:10], *images[1 :: len(images) // 60]][:60]
             write_sheet(sheets / f"lungs-{name}.png", [outlined(image) for image in shown], 10)
 
 

@@ -9,7 +9,7 @@ task:
   classes: [Atelectasis, Cardiomegaly, Effusion, Infiltration, Mass, Nodule, Pneumonia,
             Pneumothorax, Consolidation, Edema, Emphysema, Fibrosis, Pleural_Thickening, Hernia,
             COVID-19]
-prepare: {crop: none, size: 224}
+prepare: {crop: lungs, embed: whole, size: 224}
 select: {method: varpedis, threshold: 0.7, buckets: 5, min_bucket: 20, per_bucket: 20,
          keep_all_up_to: 50}
 split: {kind: folds, folds: 5, repeats: 1}

@@ -12,8 +12,10 @@ from ipaddress import ip_address
 import pandas as pd
 import psutil
 import pytest
+import ray
 from conftest import command, command_line, save_study, tiny_study
 
+from cxr_ray.cluster.start import Cluster
 from cxr_ray.stages.one_run import _latest
 from cxr_ray.study.storage import Folder
 
@@ -117,6 +119,17 @@ def test_an_interrupted_command_goes_on_where_it_stopped(watched, study, tmp_pat
         pd.read_parquet(watched["folder"] / "predictions.parquet"),
         check_exact=True,
     )
+
+
+def test_a_joined_cluster_does_the_work_and_gives_the_same_splits(watched, study, tmp_path):
+    with Cluster() as cluster:
+        cluster.nodes()
+        address = ray.get_runtime_context().gcs_address
+        result = command("select", study, "--out", tmp_path, "--address", address, timeout=TIMEOUT)
+        assert result.returncode == 0, result.stderr
+        assert len(ray._private.state.jobs()) == 2
+    splits = (folder / "splits.parquet" for folder in (tmp_path, watched["folder"]))
+    pd.testing.assert_frame_equal(*map(pd.read_parquet, splits))
 
 
 def test_check_counts_without_importing_ray_or_torch(study):

@@ -38,7 +38,8 @@ def signature(sketch: np.ndarray) -> np.ndarray:
 
 def likeness(first: np.ndarray, second: np.ndarray) -> float:
     """Align two sketches. Gives the correlation of detail that three blocks in four exceed."""
-    affine, previous = np.eye(2, 3, dtype=np.float32), 1
+    affine: np.ndarray = np.eye(2, 3, dtype=np.float32)
+    previous = 1
     for side, least in STEPS:
         affine[:, 2] *= side / previous
         fixed, moving = (_detail(to_square(image, side), 2) for image in (first, second))

@@ -13,7 +13,7 @@ LOCATOR = Path(__file__).with_name("locator.onnx")
 SIDE = 96
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 OUTWARD = np.array([-1, -1, 1, 1])
-MARGIN = 2.0  # each edge moves outward by this many times its expected error
+MARGIN = 2.5  # each edge moves outward by this many times its expected error
 MOST_DOUBT = 0.08  # of any outer edge, as a share of the lungs' extent
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as fractions
 

@@ -10,15 +10,16 @@ THICKEST = 0.07  # stroke or lead plate
 GAP = 0.012  # between the letters of a word
 SIZES = (0.012, 0.16)  # of a marker's shorter side
 LONGEST = 0.6
+LINE = 0.4  # an unbroken edge this long is no text
 MOST_ASPECT = 25
 EDGE_STEPS = (16, 24)  # limits on Otsu's threshold, which splits even an image without markers
 LEVELS = (1, 1.6, 2.5, 4)  # times that threshold; the higher ones part text from a wire or a bone
 LEAST_EDGE = 12  # mean step in its box, beyond that rise
 MOST_ONE_WAY = 0.88  # the share of its edges that run in one direction
-LEAST_RISE = 1.6  # of its edges over those around it
+LEAST_RISE = 1.4  # of its edges over those around it
 SHOULDER = (0.45, 0.33)  # width and height of the corner of a lung's box that holds no lung
 CLEARANCE = 0.012  # twice the distance that a marker keeps from a lung field
-LUNG_MARGIN = 0.5  # in expected errors of the locator
+LUNG_MARGIN = 1.0  # in expected errors of the locator
 
 
 def find_markers(image: np.ndarray, lungs: Lungs) -> np.ndarray:
@@ -33,13 +34,16 @@ def find_markers(image: np.ndarray, lungs: Lungs) -> np.ndarray:
     )
     narrow = cv2.subtract(closed, opened)
     edges = cv2.min(edges, cv2.dilate(narrow, _kernel(3, 3)))  # not the outline of the body
+    for line in (_kernel(LINE * side, 1), _kernel(1, LINE * side)):  # nor a frame
+        edges = cv2.subtract(edges, cv2.morphologyEx(edges, cv2.MORPH_OPEN, line))
     threshold = np.clip(cv2.threshold(edges, 0, 255, cv2.THRESH_OTSU)[0], *EDGE_STEPS)
 
     fields, mask = lung_fields(lungs.each(LUNG_MARGIN), image.shape), np.zeros_like(image)
     too_near = cv2.dilate(fields.astype(np.uint8), _kernel(CLEARANCE * side, CLEARANCE * side))
+    outside = cv2.copyTo(edges, (~fields).view(np.uint8))  # a lung is full of contours to reject
     for level in LEVELS:
         # 2. Join the letters of a word into one contour.
-        binary = cv2.threshold(edges, level * threshold, 255, cv2.THRESH_BINARY)[1]
+        binary = cv2.threshold(outside, level * threshold, 255, cv2.THRESH_BINARY)[1]
         words = cv2.morphologyEx(binary, cv2.MORPH_CLOSE, _kernel(GAP * side, GAP * side / 2))
         for contour in cv2.findContours(words, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
             # 3. Keep the contours with the area and shape of text.
@@ -50,10 +54,11 @@ def find_markers(image: np.ndarray, lungs: Lungs) -> np.ndarray:
                 np.s_[max(y - pad, 0) : y + height + pad, max(x - pad, 0) : x + width + pad]
                 for pad in (1, side // 50)
             )
-            in_lung = too_near[contour[:, 0, 1], contour[:, 0, 0]].any()
+            columns, rows = contour[:, 0].T
+            in_lung = too_near[rows, columns].any()
             if not in_lung and _stands_out(smooth[box], edges[box], edges[around]):
                 cv2.fillPoly(mask, [cv2.convexHull(contour)], 255)
-    return np.where(fields, 0, cv2.dilate(mask, _kernel(3, 3)))
+    return cv2.copyTo(cv2.dilate(mask, _kernel(3, 3)), (~fields).view(np.uint8))
 
 
 def lung_fields(boxes_24: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 
 from cxr_ray.imaging.decode import to_square
+from cxr_ray.imaging.inpainting import inpaint
 from cxr_ray.imaging.levels import scaled
 from cxr_ray.imaging.lungs import WHOLE_IMAGE, Box, Lungs, region
-from cxr_ray.imaging.inpainting import inpaint
 from cxr_ray.imaging.markers import find_markers
 from cxr_ray.study.settings import Prepare
 
@@ -32,7 +32,7 @@ def crop_box(lungs: Lungs, settings: Prepare) -> Box:
 def prepare_image(image: np.ndarray, lungs: Lungs, settings: Prepare, size: int) -> np.ndarray:
     """Crop, scale, remove markers, normalise and equalise, each as far as `settings` ask."""
     box = crop_box(lungs, settings)
-    pixels = to_square(reduced(image[region(box, image.shape)], 4 * size), size)
+    pixels = to_square(reduced(image[region(box, image.shape)], 3 * size), size)
     if settings.remove_markers:
         mask = find_markers(reduced(image), lungs)
         pixels = inpaint(pixels, to_square(mask[region(box, mask.shape)], size))
