@@ -22,10 +22,9 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.lung_boxes import Boxed, boxed_images
 from benchmarks.sheets import write_sheet
 from cxr_ray import read_image
-from cxr_ray.imaging.decode import decode, to_square
-from cxr_ray.imaging.inpainting import inpaint
+from cxr_ray.imaging.decode import to_square
 from cxr_ray.imaging.lungs import find_lungs, region
-from cxr_ray.imaging.markers import find_markers, lung_fields
+from cxr_ray.imaging.markers import lung_fields
 from cxr_ray.imaging.preparation import prepare_image, reduced
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.inference import embeddings
@@ -39,12 +38,20 @@ from cxr_ray.study.weights import read_weights
 
 WORDS = ("L", "R", "AP", "PA", "PORTABLE", "SUPINE", "AP ERECT", "12:45")
 FONTS = ("DejaVu Sans", "DejaVu Sans:bold", "DejaVu Serif", "DejaVu Sans Mono")
-CLEAN = Prepare(crop="none", remove_markers=True)
 SIZE = 224
 
 
-def cleaned(image: np.ndarray) -> np.ndarray:
-    return inpaint(image, find_markers(image, find_lungs(image)))
+def prepared(image: np.ndarray, clean: bool = True) -> np.ndarray:
+    settings = Prepare(crop="none", remove_markers=clean)
+    return prepare_image(image, find_lungs(reduced(image)), settings, SIZE)
+
+
+def changes(image: np.ndarray) -> np.ndarray:
+    return prepared(image) != prepared(image, clean=False)
+
+
+def changes_a_lung(boxed: Boxed) -> bool:
+    return changes(boxed.image)[lung_fields(boxed.lungs_24, (SIZE, SIZE))].any()
 
 
 def lung_mask(boxed: Boxed) -> np.ndarray:
@@ -74,10 +81,13 @@ def stamp(
 
 def is_removed(image: np.ndarray, marked: np.ndarray, ink: np.ndarray) -> bool:
     """Whether the letters have lost four fifths of their contrast with the spaces around them."""
-    spaces = (cv2.dilate(ink.astype(np.uint8), np.ones((7, 7), np.uint8)) > 0) & ~ink
+    cover = to_square(ink.astype(np.float32), SIZE)
+    ink = cover > cover.max() / 2
+    spaces = (cv2.dilate(ink.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0) & ~ink
     before, after = (
         abs(added[ink].mean() - added[spaces].mean())
-        for added in (marked - image.astype(int), cleaned(marked) - cleaned(image).astype(int))
+        for clean in (False, True)
+        for added in [prepared(marked, clean) - prepared(image, clean).astype(int)]
     )
     return after < before / 5
 
@@ -97,12 +107,12 @@ def measure_shortcut(images: list[np.ndarray]) -> None:
         cv2.putText(image.copy(), "AP ERECT" * n, (8, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.45, 255)
         for image, n in zip(images, is_stamped, strict=True)
     ]
-    for name, films, settings in (
-        ("Stamps left in", marked, Prepare(crop="none")),
-        ("Stamps removed", marked, CLEAN),
-        ("Never stamped", images, CLEAN),
+    for name, films, clean in (
+        ("Stamps left in", marked, False),
+        ("Stamps removed", marked, True),
+        ("Never stamped", images, True),
     ):
-        pixels = np.stack([prepare_image(f, find_lungs(f), settings, SIZE) for f in films])
+        pixels = np.stack([prepared(film, clean) for film in films])
         features = embeddings(network, pixels, SIZE).numpy()
         probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=500))
         auroc = cross_val_score(probe, features, is_stamped, scoring="roc_auc").mean()
@@ -138,10 +148,12 @@ def measure_cost(paths: list[Path]) -> None:
 def main(data: Path, sheets: Path | None) -> None:
     cv2.setNumThreads(1)
     boxed = boxed_images(data / "cohen")
-    for name, some in (("all", boxed), ("unseen", [b for b in boxed if b.fold == 0])):
-        changes = [(b, cleaned(b.image) != b.image) for b in some]
-        fields = sum(changed[lung_mask(b)].any() for b, changed in changes)
-        boxes = sum(any(c[region(box, c.shape)].any() for box in b.lungs_24) for b, c in changes)
+    for name, some in (("all", boxed), ("unseen", [b for b in boxed if b.unseen])):
+        fields = sum(map(changes_a_lung, some))
+        boxes = sum(
+            any(changes(b.image)[region(box, (SIZE, SIZE))].any() for box in b.lungs_24)
+            for b in some
+        )
         print(f"Cohen, {name}: of {len(some)}, {fields} changed in a lung field, {boxes} in a box")
     measure_removal([(b.image, lung_mask(b)) for b in boxed], "Cohen")
 
@@ -154,8 +166,7 @@ def main(data: Path, sheets: Path | None) -> None:
     measure_cost(originals)
     measure_shortcut(nih)
     if sheets:
-        images = [reduced(decode(path.read_bytes())) for path in originals]
-        tiles = [to_square(x, 256) for image in images for x in (image, cleaned(image))]
+        tiles = [prepared(read_image(path), clean) for path in originals for clean in (False, True)]
         write_sheet(sheets / "markers-nih-1.png", tiles[:24], 6)
         write_sheet(sheets / "markers-nih-2.png", tiles[24:], 6)
 

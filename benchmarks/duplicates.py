@@ -37,7 +37,7 @@ def main(data: Path) -> None:
     cv2.setNumThreads(1)
     faiss.omp_set_num_threads(1)
     images, sketches = sketched(data)
-    # Every image as a patient of its own, so that follow-up films are put to the test too.
+    # Every image as a patient of its own, so that follow-up films face the looser limit too.
     started = time.perf_counter()
     steps = find_copies(sketches.__getitem__, np.arange(len(images)))
     pairs = np.concatenate([found for _, found in steps])

@@ -10,13 +10,18 @@ import numpy as np
 from cxr_ray import read_image
 
 FOLDS = 5
+SEEN_UNDER_ANOTHER_ID = {"31"}  # shares a film with patient 30, who is trained on
 
 
 class Boxed(NamedTuple):
-    name: str
+    patient: str
     image: np.ndarray
     lungs_24: np.ndarray  # the image's left box and then its right: x0, y0, x1, y1 as fractions
     fold: int  # by patient; the shipped locator was trained without fold 0
+
+    @property
+    def unseen(self) -> bool:
+        return self.fold == 0 and self.patient not in SEEN_UNDER_ANOTHER_ID
 
 
 def boxed_images(cohen: Path) -> list[Boxed]:
@@ -29,5 +34,5 @@ def boxed_images(cohen: Path) -> list[Boxed]:
         lungs = np.array(edges, dtype=float).reshape(2, 4)
         fold = zlib.crc32(patients[name].encode()) % FOLDS
         image = read_image(cohen / "images" / name)
-        boxed.append(Boxed(name, image, lungs[np.argsort(lungs[:, 0])], fold))
+        boxed.append(Boxed(patients[name], image, lungs[np.argsort(lungs[:, 0])], fold))
     return boxed

@@ -61,7 +61,7 @@ def outlined(image: np.ndarray) -> np.ndarray:
 
 def main(data: Path, sheets: Path | None) -> None:
     cv2.setNumThreads(1)
-    unseen = [b for b in boxed_images(data / "cohen") if b.fold == 0]
+    unseen = [b for b in boxed_images(data / "cohen") if b.unseen]
     for name, boxed, crop in (
         ("No crop", unseen, lambda image: WHOLE_IMAGE),
         ("As published", unseen, crop_of),

@@ -208,3 +208,11 @@ def test_a_patient_merged_over_rows_in_excel_stands_for_each(tmp_path):
             sheet.write_row(number, 0, row)
         sheet.merge_range("C2:C3", 17)
     assert list(listed("table", tmp_path / "t.xlsx").images["patient"]) == ["17", "17"]
+
+
+def test_finding_columns_tell_findings_from_other_flags(tmp_path):
+    text = "path,Mass,No Finding,portable\nim/a.png,0,1,1\nim/b.png,1,0,0\n"
+    with pytest.raises(InputError, match=r"row 2: .*'portable'.*finding_columns"):
+        table(tmp_path, text)
+    images = table(tmp_path, text, "sources.s.finding_columns=[mass]").images
+    assert labels(images, "Mass", "No Finding", "portable") == [[0, 1, -1], [1, 0, -1]]

@@ -28,10 +28,10 @@ def saved(image, format="PNG", **options):
     return data.getvalue()
 
 
-def voi_table():
+def voi_table(first, bits):
     item = pydicom.Dataset()
-    item.add_new("LUTDescriptor", "US", [4096, 100, 16])
-    item.add_new("LUTData", "OW", np.linspace(0, 65535, 4096).astype("<u2").tobytes())
+    item.add_new("LUTDescriptor", "US", [4096, first, bits])
+    item.add_new("LUTData", "OW", np.linspace(0, 2**bits - 1, 4096).round().astype("<u2").tobytes())
     return [item]
 
 
@@ -72,7 +72,12 @@ SAME = {
     "dicom, monochrome1 and window": dicom(
         5095 - TWELVE, "MONOCHROME1", WindowCenter=3048, WindowWidth=4096
     ),
-    "dicom, voi table": dicom(TWELVE + 100, VOILUTSequence=voi_table()),
+    "dicom, voi table": dicom(TWELVE + 100, VOILUTSequence=voi_table(100, 16)),
+    "dicom, voi table from zero": dicom(TWELVE, VOILUTSequence=voi_table(0, 16)),
+    "dicom, 8-bit voi table": dicom(TWELVE, VOILUTSequence=voi_table(0, 8)),
+    "dicom, negative slope and window": dicom(
+        4095 - TWELVE, RescaleSlope=-1, RescaleIntercept=4095, WindowCenter=2048, WindowWidth=4096
+    ),
 }
 
 
@@ -111,6 +116,19 @@ def test_compressed_dicom_gives_the_same_picture(tmp_path, syntax):
 def test_a_narrow_range_of_levels_is_stretched():
     stretched = cv2.normalize(CLEAN, None, 0, 255, cv2.NORM_MINMAX)
     assert cv2.absdiff(decode(saved(TWELVE + 20_000)), stretched).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        saved(np.pad(TWELVE, 1, constant_values=65535)),
+        dicom(np.pad(TWELVE, 1, constant_values=40_000), PixelPaddingValue=40_000),
+        dicom(np.pad(TWELVE.astype(np.int16), 1, constant_values=-20)),
+    ],
+    ids=["burnt-in white", "padding", "a few negative"],
+)
+def test_a_few_outlying_values_do_not_squash_the_picture(data):
+    assert cv2.absdiff(decode(data)[1:-1, 1:-1], CLEAN).max() <= 2
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from conftest import REAL_DATA, needs_real_data
 
-from benchmarks.cleaning import cleaned, is_removed, lung_mask, stamp
+from benchmarks.cleaning import changes_a_lung, is_removed, lung_mask, stamp
 from benchmarks.duplicates import sketched
 from benchmarks.lung_boxes import boxed_images
 from benchmarks.lungs import crop_of, padded, scores
@@ -86,7 +86,8 @@ def test_a_cropped_and_windowed_copy_is_found_but_no_follow_up_film():
     copy = (255 * (films[5][8:-14, 12:-6] / 255) ** 0.7).astype(np.uint8)
     copy = cv2.imdecode(cv2.imencode(".jpg", cv2.resize(copy, (260, 280)))[1], 0)
     assert copies_among([*films, copy]) == [[5, 12]]
-    assert copies_among([*films, copy], patients=[*range(12), 5]) == []
+    export = cv2.resize(films[2], (300, 300), interpolation=cv2.INTER_AREA)
+    assert copies_among([*films, export], patients=[0] * 13) == [[2, 12]]
 
 
 @pytest.mark.parametrize("exact_up_to", [10**6, 0])
@@ -97,12 +98,12 @@ def test_the_search_finds_the_nearest_of_other_patients(monkeypatch, exact_up_to
     patients = np.arange(2000) // 10
     pairs = candidates(signatures, patients)
     assert (pairs[:, 1] - pairs[:, 0] == 1000).sum() == 1000
-    assert (patients[pairs[:, 0]] != patients[pairs[:, 1]]).all()
+    assert (pairs[:, 0] < pairs[:, 1]).all()
 
 
 @needs_real_data
 def test_the_crop_meets_its_bar_on_unseen_patients(boxed):
-    unseen = [b for b in boxed if b.fold == 0]
+    unseen = [b for b in boxed if b.unseen]
     iou, cut = scores(unseen)
     assert iou.mean() >= 0.85 and (cut > 0.05).mean() <= 0.03
     assert scores([padded(b, 0) for b in unseen])[0].mean() >= 0.8
@@ -110,7 +111,7 @@ def test_the_crop_meets_its_bar_on_unseen_patients(boxed):
 
 @needs_real_data
 def test_marker_removal_meets_its_bars(boxed):
-    assert np.mean([(cleaned(b.image) == b.image)[lung_mask(b)].all() for b in boxed]) >= 0.99
+    assert np.mean([changes_a_lung(b) for b in boxed]) <= 0.01
     rng = np.random.default_rng(0)
     stamps = [(b.image, stamp(b.image, lung_mask(b), rng)) for b in boxed]
     assert np.mean([is_removed(image, *stamped) for image, stamped in stamps if stamped]) >= 0.95

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from cxr_ray.catalog.findings import NIH_FINDINGS
 from cxr_ray.catalog.stored import from_table, to_table
 from cxr_ray.catalog.task import label_matrix
 from cxr_ray.cohort.cohort import rarest_finding
-from cxr_ray.stages.survey import used
+from cxr_ray.stages.grouping import group_duplicates
+from cxr_ray.stages.survey import survey, used
+from cxr_ray.study.file import load_study
 
 PIXELS = np.arange(64, dtype=np.uint16).reshape(8, 8)
 
@@ -234,3 +237,29 @@ def test_the_real_hannover_kermany_and_brixia_files():
     np.testing.assert_array_equal(found, np.transpose(expected))
     severities = listed("cohen", REAL_DATA / "cohen").images.set_index("name")["severity"]
     assert severities["acute-respiratory-distress-syndrome-ards-1.jpg"] == "18"
+
+
+def test_a_damaged_dicom_file_is_still_listed(tmp_path):
+    touch(tmp_path, "Mass/empty")
+    touch(tmp_path, "Mass/page.dcm", "Mass/README", content=b"<html>")
+    assert list(listed("dicom", tmp_path).images["name"]) == ["Mass/empty", "Mass/page.dcm"]
+
+
+@pytest.mark.parametrize(("folder", "label"), [("BIMCV-COVID19-", 0), ("bimcv_neg", 0), ("b", 1)])
+def test_bimcvs_partition_is_in_the_sources_own_folders(tmp_path, folder, label):
+    root = tmp_path / "covid19_neg_and_posi" / folder
+    touch(root, "sub-S1/sub-S1_vp-pa.png")
+    assert labels(listed("bimcv", root).images, "COVID-19") == [[label]]
+
+
+@needs_real_data
+def test_a_film_that_cohen_calls_clear_disputes_hannovers_label():
+    sources = {name: {"path": REAL_DATA / name} for name in ("cohen", "hannover")}
+    images = survey(load_study({"sources": sources})).images
+    stems = images["path"].map(lambda path: Path(path).stem)[images["frontal_file"]]
+    images = group_duplicates(images, stems, given=False)
+    assert set(images["source"][images["duplicate_of"].notna()]) == {"cohen"}
+    disputed = images[images["disputed"].notna()]
+    assert sorted(disputed["name"]) == ["2c35005f", "ada8c494"]
+    assert labels(disputed, "COVID-19") == [[-1], [-1]]
+    assert images[images["source"] == "hannover"]["age"].notna().any()  # only Cohen gives ages

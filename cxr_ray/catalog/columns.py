@@ -15,15 +15,20 @@ ANSWERS = {
 }
 
 
-def finding_columns(sheet: Sheet, taken: Collection[int]) -> dict[str, int]:
-    """The columns named for a known finding, and any other that holds only 1, 0, -1 and blanks."""
+def finding_columns(sheet: Sheet, taken: Collection[int], named: Collection[str]) -> dict[str, int]:
+    """Those `named`, or else those of a known finding and any that holds only 1, 0 and -1."""
+    origin, chosen = f"{sheet.path}, row {sheet.header_row}", sheet.places({n: [n] for n in named})
+    if absent := set(named) - chosen.keys():
+        raise InputError(f"{origin}: finding_columns names {min(absent)!r}, which is no column")
     columns: dict[str, int] = {}
     for place, heading in enumerate(sheet.header):
         if not heading or place in taken:
             continue
         answers = {cells[place].lower() for _, cells in sheet.rows}
-        if canonical(heading) in VOCABULARY or (answers <= ANSWERS.keys() and answers - BLANKS):
-            origin = f"{sheet.path}, row {sheet.header_row}"
+        likely = canonical(heading) in VOCABULARY or (
+            answers <= ANSWERS.keys() and answers - BLANKS
+        )
+        if place in chosen.values() if named else likely:
             names = located(origin, parse_labels, heading)
             if len(names) != 1 or names & columns.keys():
                 raise InputError(f"{origin}: the heading {heading!r} must name one finding, once")
@@ -37,7 +42,10 @@ def findings_by_column(sheet: Sheet, columns: dict[str, int]) -> list[Findings]:
         by_name = dict(zip(columns, answers, strict=True))
         present, absent = (frozenset(n for n in by_name if by_name[n] == a) for a in (1, 0))
         if NORMAL in present and len(present) > 1:
-            raise ValueError("the image is both normal and not; change one column")
+            raise ValueError(
+                f"the image is normal but has {min(present - {NORMAL})!r}; if that is no finding, "
+                "list those that are in the source's finding_columns"
+            )
         if set(answers) == {0} and NORMAL not in columns:
             present = frozenset({NORMAL})
         return findings(present, absent)

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     sex: str | None = None
     severity: str | None = None
     given_role: str | None = None
+    not_seen: frozenset[str] = frozenset()  # not ruled out, but a copy that claims it is disputed
     inverted: bool = False  # the file has bone dark, and does not say so itself
     excluded: str | None = None
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from cxr_ray.errors import InputError
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif")
-IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, ".dcm", ".dicom")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+IMAGE_SUFFIXES = PICTURE_SUFFIXES + DICOM_SUFFIXES
 
 
 def is_clutter(name: str) -> bool:

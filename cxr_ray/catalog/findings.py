@@ -104,8 +104,12 @@ def labelled(present: frozenset[str], can_rule_out: frozenset[str]) -> Findings:
     return findings(present, can_rule_out) if present else Findings()
 
 
-def merged(copies: Iterable[Findings]) -> tuple[Findings, frozenset[str]]:
+def merged(copies: Iterable[Findings], not_seen: frozenset[str]) -> tuple[Findings, frozenset[str]]:
     """What the copies of one image say together, and what they dispute and so leave unknown."""
     presents, absents = zip(*copies, strict=True)
     present, absent = frozenset().union(*presents), frozenset().union(*absents)
-    return Findings(present - absent, absent - present), present & absent
+    disputed = present & (absent | not_seen)
+    known = Findings(present - disputed, absent - disputed)
+    if disputed and not known.present:  # it may be normal after all
+        known = known._replace(absent=known.absent - {NORMAL})
+    return known, disputed

@@ -21,7 +21,7 @@ def read_header(path: str) -> dict[str, str] | None:
     """None for any other kind of file. Damage is left for the decoder to report."""
     try:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-            if not is_dicom(file.read(132)):
+            if (start := file.read(132)) and not is_dicom(start):
                 return None
             import pydicom
 
@@ -29,8 +29,6 @@ def read_header(path: str) -> dict[str, str] | None:
             tags = [*TAGS, *DATES]
             header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
             return {tag: str(header.get(tag) or "").strip() for tag in tags}
-    except OSError:
-        return None
     except Exception:
         return {}
 

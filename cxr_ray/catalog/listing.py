@@ -8,7 +8,7 @@ import pandas as pd
 
 from cxr_ray.catalog.entry import MISSING, UNLABELLED, Entry, reason_not_frontal
 from cxr_ray.catalog.findings import Findings, findings, spelled, spelling_key
-from cxr_ray.catalog.readers import FOLDER_OPTIONS, READERS
+from cxr_ray.catalog.readers import READERS
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Source
 
@@ -79,9 +79,9 @@ def _read(name: str, source: Source) -> list[Entry]:
             f"sources.{name}: no reader is called {kind!r}; set `kind` to one of "
             + ", ".join(READERS)
         )
-    for option in set(FOLDER_OPTIONS) - set(READERS[kind].options):
-        if getattr(source, option):
-            raise InputError(f"sources.{name}: `{option}` is only for the kinds folders and dicom")
+    for option in {option for reader in READERS.values() for option in reader.options}:
+        if getattr(source, option) and option not in READERS[kind].options:
+            raise InputError(f"sources.{name}: kind {kind} takes no `{option}`")
     if not os.path.exists(source.path):
         raise InputError(f"sources.{name}.path: {source.path} does not exist")
     entries = READERS[kind].read(source)

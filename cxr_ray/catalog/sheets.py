@@ -130,8 +130,8 @@ def _unmerged(sheet: Any) -> list[list[Any]]:
 
 
 def _text(cell: object) -> str:
-    if isinstance(cell, list):  # as `labels` in images.parquet, where none means a normal image
-        return "|".join(map(_text, cell)) or "No Finding"
+    if isinstance(cell, list):
+        return "|".join(map(_text, cell))
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return "" if cell is None else str(cell)

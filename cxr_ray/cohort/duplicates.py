@@ -6,18 +6,18 @@ from math import isqrt
 
 import numpy as np
 
-from cxr_ray.imaging.likeness import LEAST_LIKENESS, likeness, signature
+from cxr_ray.imaging.likeness import likeness, signature
 
+LEAST_LIKENESS = 0.82
+# One id's films cannot leak across a split, so there a lost follow-up is the greater harm.
+LEAST_IN_ONE_PATIENT = 0.95
 NEIGHBOURS = 8
 EXACT_UP_TO = 150_000  # images; beyond this an exact search would cost over 4 ms each
 PAIRS_PER_STEP = 2048
 
 
 def candidates(signatures_ND: np.ndarray, patients_N: np.ndarray) -> np.ndarray:
-    """Pairs of rows, each an image and one of its nearest from another patient id.
-
-    One id's films never leak across a split, and a follow-up must never be dropped as a copy.
-    """
+    """Pairs of rows: each image with its very nearest, and its nearest from other patient ids."""
     import faiss
 
     count, dimensions = signatures_ND.shape
@@ -33,7 +33,9 @@ def candidates(signatures_ND: np.ndarray, patients_N: np.ndarray) -> np.ndarray:
     # More than needed, since the nearest are often the patient's own other films.
     _, nearest_NK = index.search(centred_ND, min(count, 8 * NEIGHBOURS))
     other_NK = (nearest_NK >= 0) & (patients_N[nearest_NK] != patients_N[:, None])
-    rows, ranks = np.nonzero(other_NK & (other_NK.cumsum(axis=1) <= NEIGHBOURS))
+    wanted_NK = other_NK & (other_NK.cumsum(axis=1) <= NEIGHBOURS)
+    wanted_NK[:, :2] |= (nearest_NK[:, :2] >= 0) & (nearest_NK[:, :2] != np.arange(count)[:, None])
+    rows, ranks = np.nonzero(wanted_NK)
     return np.unique(np.sort(np.column_stack([rows, nearest_NK[rows, ranks]]), axis=1), axis=0)
 
 
@@ -47,4 +49,5 @@ def find_copies(
         for start in range(0, len(pairs_P2), PAIRS_PER_STEP):
             step = pairs_P2[start : start + PAIRS_PER_STEP]
             scores = pool.map(lambda pair: likeness(*map(sketch, pair)), step)
-            yield len(step) / len(pairs_P2), step[np.array(list(scores)) >= LEAST_LIKENESS]
+            least = np.where(np.equal(*patients_N[step].T), LEAST_IN_ONE_PATIENT, LEAST_LIKENESS)
+            yield len(step) / len(pairs_P2), step[np.array(list(scores)) >= least]

@@ -6,7 +6,7 @@ import warnings
 import cv2
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, pixel_array
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_windowing, pixel_array
 
 from cxr_ray.imaging.levels import scaled, to_uint8
 from cxr_ray.imaging.limits import UnreadableImage, require_size
@@ -30,7 +30,13 @@ def _shown(dataset: pydicom.Dataset) -> np.ndarray:
         raise UnreadableImage("the DICOM file holds several frames")
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-    stored = pixel_array(dataset)
+    try:
+        stored = pixel_array(dataset)
+    except (RuntimeError, NotImplementedError) as error:
+        encoding = dataset.file_meta.TransferSyntaxUID.name
+        raise UnreadableImage(
+            f"its pixels are cut off, or cannot be decoded: {encoding}"
+        ) from error
     stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     kind = dataset.PhotometricInterpretation
     if kind == "PALETTE COLOR":
@@ -42,20 +48,39 @@ def _shown(dataset: pydicom.Dataset) -> np.ndarray:
 
 
 def _windowed(stored: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    has_table = bool(dataset.get("VOILUTSequence"))
-    if not has_table and not (
-        dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None
-    ):
-        image = to_uint8(
-            apply_modality_lut(stored, dataset) if "ModalityLUTSequence" in dataset else stored
-        )
-        return 255 - image if float(dataset.get("RescaleSlope") or 1) < 0 else image
-    # Each level once, and not each pixel. The two extremes show the window's black and white.
-    lowest = int(stored.min())
-    levels = np.arange(lowest, int(stored.max()) + 1) if stored.itemsize <= 2 else stored.ravel()
-    values = np.r_[-(2**30), 2**30, apply_modality_lut(levels, dataset)]
-    shown = apply_voi_lut(np.rint(values).astype(np.int64) if has_table else values, dataset)
-    table = scaled(shown[None], shown.min(), shown.max())[0, 2:]
+    has_window = dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None
+    if not has_window and not dataset.get("VOILUTSequence"):
+        return _unwindowed(stored, dataset)
     if stored.itemsize > 2:
-        return table.reshape(stored.shape)
+        return _through_window(stored.ravel(), dataset).reshape(stored.shape)
+    lowest = int(stored.min())  # each level once, and not each pixel
+    table = _through_window(np.arange(lowest, int(stored.max()) + 1), dataset)
     return table[stored.astype(np.int32) - lowest]
+
+
+def _through_window(levels: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
+    values = apply_modality_lut(levels, dataset)
+    if dataset.get("VOILUTSequence"):
+        # pydicom's own look-up wraps round where the table's entries are narrower than its index.
+        item = dataset.VOILUTSequence[0]
+        (count, first, _), data = item.LUTDescriptor, item.LUTData
+        if isinstance(data, bytes):
+            data = np.frombuffer(data, "u1" if len(data) == count else "<u2")
+        table = np.array(data, dtype=float)
+        shown = table[np.clip(np.rint(values - first), 0, len(table) - 1).astype(int)]
+        return scaled(shown[None], table.min(), table.max())[0]
+    # The two extremes show what pydicom gives for the window's black and white.
+    shown = apply_windowing(np.r_[-1e12, 1e12, values], dataset)
+    return scaled(shown[None], shown[0], shown[1])[0, 2:]
+
+
+def _unwindowed(stored: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
+    if (padding := stored == dataset.get("PixelPaddingValue")).any() and not padding.all():
+        film = stored[~padding]
+        black = film.max() if dataset.PhotometricInterpretation == "MONOCHROME1" else film.min()
+        stored = np.where(padding, black, stored)
+    if "ModalityLUTSequence" in dataset:
+        return to_uint8(apply_modality_lut(stored, dataset))
+    return (
+        255 - to_uint8(stored) if float(dataset.get("RescaleSlope") or 1) < 0 else to_uint8(stored)
+    )

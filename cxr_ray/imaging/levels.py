@@ -8,15 +8,18 @@ def to_uint8(image: np.ndarray) -> np.ndarray:
     """Scale by the bits in use, which files seldom state. Stretch data that fills under half."""
     if image.dtype == np.uint8:
         return image
+    if image.dtype == np.uint16 and image.max() == 65535:
+        brightest = image.max(where=image < 65535, initial=0)
+        if 0 < brightest < 2**14:  # text burnt in at full white, over a film of fewer bits
+            image = np.minimum(image, brightest)
     low, high = image.min().item(), image.max().item()
-    if image.dtype.kind in "iu":
-        top = 2 ** max(7 if low < 0 else 8, max(high, -low - 1).bit_length())
-        nominal = (-top if low < 0 else 0, top - 1)
+    if image.dtype.kind == "f":
+        black, white = (0, 1) if 0 <= low <= high <= 1 else (low, high)
     else:
-        nominal = (0, 1) if 0 <= low <= high <= 1 else (low, high)
-    if 2 * (high - low) >= nominal[1] - nominal[0]:
-        low, high = nominal
-    return scaled(image, low, high)
+        top = 2 ** max(7 if low < 0 else 8, max(high, -low - 1).bit_length())
+        black, white = (-top if 2 * low < -top else min(low, 0)), top - 1
+    fills_half = 2 * (high - low) >= white - black
+    return scaled(image, black, white) if fills_half else scaled(image, low, high)
 
 
 def scaled(image: np.ndarray, black: float, white: float) -> np.ndarray:

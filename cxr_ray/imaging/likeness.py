@@ -14,7 +14,6 @@ from cxr_ray.imaging.lungs import WHOLE_IMAGE, Lungs, region
 SKETCH_SIDE = 128
 TAPER = np.outer(*[np.hanning(32) ** 0.5] * 2)
 BLOCKS = 6
-LEAST_LIKENESS = 0.82
 # Coarse to fine: the side, and the correlation below which a pair is not worth going on with.
 STEPS = ((32, 0.7), (64, 0.7), (128, 0.0))
 UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-3)

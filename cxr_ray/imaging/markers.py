@@ -16,10 +16,11 @@ EDGE_STEPS = (16, 24)  # limits on Otsu's threshold, which splits even an image 
 LEVELS = (1, 1.6, 2.5, 4)  # times that threshold; the higher ones part text from a wire or a bone
 LEAST_EDGE = 12  # mean step in its box, beyond that rise
 MOST_ONE_WAY = 0.88  # the share of its edges that run in one direction
-LEAST_RISE = 1.4  # of its edges over those around it
+LEAST_RISE = 1.55  # of its edges over those around it
 SHOULDER = (0.45, 0.33)  # width and height of the corner of a lung's box that holds no lung
-CLEARANCE = 0.012  # twice the distance that a marker keeps from a lung field
-LUNG_MARGIN = 1.0  # in expected errors of the locator
+CENTRE = np.array([[0.1, 0.1, 0.5, 0.9], [0.5, 0.1, 0.9, 0.9]])  # shielded if no lungs are found
+CLEARANCE = 0.024  # twice the distance that a marker keeps from a lung field
+LUNG_MARGIN = 0.7  # in expected errors of the locator
 
 
 def find_markers(image: np.ndarray, lungs: Lungs) -> np.ndarray:
@@ -38,7 +39,8 @@ def find_markers(image: np.ndarray, lungs: Lungs) -> np.ndarray:
         edges = cv2.subtract(edges, cv2.morphologyEx(edges, cv2.MORPH_OPEN, line))
     threshold = np.clip(cv2.threshold(edges, 0, 255, cv2.THRESH_OTSU)[0], *EDGE_STEPS)
 
-    fields, mask = lung_fields(lungs.each(LUNG_MARGIN), image.shape), np.zeros_like(image)
+    boxes_24 = lungs.each(LUNG_MARGIN) if lungs.is_chest else CENTRE
+    fields, mask = lung_fields(boxes_24, image.shape), np.zeros_like(image)
     too_near = cv2.dilate(fields.astype(np.uint8), _kernel(CLEARANCE * side, CLEARANCE * side))
     outside = cv2.copyTo(edges, (~fields).view(np.uint8))  # a lung is full of contours to reject
     for level in LEVELS:

@@ -6,12 +6,13 @@ import numpy as np
 from cxr_ray.imaging.decode import to_square
 from cxr_ray.imaging.inpainting import inpaint
 from cxr_ray.imaging.levels import scaled
-from cxr_ray.imaging.lungs import WHOLE_IMAGE, Box, Lungs, region
+from cxr_ray.imaging.lungs import LOCATOR, WHOLE_IMAGE, Box, Lungs, region
 from cxr_ray.imaging.markers import find_markers
 from cxr_ray.study.settings import Prepare
+from cxr_ray.study.storage import key_of
 
-# Part of every key that depends on pixels. Raise it whenever a file could give other ones.
-IMAGING_VERSION = 1
+# Part of every key that depends on pixels. Raise the number whenever a file could give other ones.
+IMAGING_VERSION = f"1-{key_of(LOCATOR.read_bytes())[:8]}"
 WORKING_SIDE = 640
 CLAHE_LIMIT, CLAHE_TILES = 2.0, (8, 8)
 

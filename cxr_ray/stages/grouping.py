@@ -8,7 +8,7 @@ import pandas as pd
 
 from cxr_ray.catalog.findings import NORMAL, Findings, in_order, merged
 from cxr_ray.cluster.calls import iterate_apart
-from cxr_ray.cohort.duplicates import find_copies
+from cxr_ray.cohort.duplicates import LEAST_IN_ONE_PATIENT, LEAST_LIKENESS, find_copies
 from cxr_ray.cohort.groups import join_groups
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.survey import given_roles
@@ -47,14 +47,17 @@ def group_duplicates(images: pd.DataFrame, exposures: pd.Series, given: bool) ->
     copies = exposures[best_first.index]
     copies = copies[copies.duplicated(keep=False)]
     known, disputed = images["findings"].to_numpy(copy=True), np.full(len(images), None)
-    pairs = []
+    not_seen, pairs = images["not_seen"].to_numpy(), []
     for _, rows in copies.groupby(copies):
         kept, *others = rows.index
-        known[kept], names = merged(known[rows.index])
+        known[kept], names = merged(known[rows.index], frozenset().union(*not_seen[rows.index]))
         disputed[kept] = in_order(names - {NORMAL} or names) or None
         pairs += [(kept, other) for other in others]
     pairs_P2 = np.array(pairs, dtype=int).reshape(-1, 2)
     images["findings"], images["disputed"] = known, disputed
+    for column in ("view", "age", "sex", "severity"):
+        best = images[column][copies.index].groupby(copies).transform("first")
+        images[column] = images[column].fillna(best)
     images["group"] = join_groups(images["group"].to_numpy(), pairs_P2)
     images.loc[pairs_P2[:, 1], "duplicate_of"] = images["image_id"].to_numpy()[pairs_P2[:, 0]]
     images.loc[pairs_P2[:, 1], "excluded"] = DUPLICATE
@@ -69,7 +72,10 @@ def _similar(
     context: Context, sketches: Shelf, digests: list[str], patients_N: np.ndarray
 ) -> np.ndarray:
     """Remembered in the store, for the next study of the same images."""
-    memo, name = sketches.folder / "copies", f"{key_of(digests, patients_N)}.json"
+    memo, name = (
+        sketches.folder / "copies",
+        f"{key_of(digests, patients_N, LEAST_LIKENESS, LEAST_IN_ONE_PATIENT)}.json",
+    )
     found = memo.manifest(name)
     if not found:
         threads, pairs = max(node.cpus for node in context.cluster.nodes()), []

@@ -55,6 +55,8 @@ class Source(Section):
     """Go on although more than 1% of the listed files are missing or unreadable."""
     rules_out: tuple[str, ...] = ()
     """More findings that a labelled image of this source is known not to have."""
+    finding_columns: tuple[str, ...] = ()
+    """For `table`: the columns that are findings, where not every column of 1 and 0 is one."""
     label: str | None = None
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None

@@ -20,7 +20,7 @@ from cxr_ray.catalog.readers import (
 from cxr_ray.study.settings import Source
 
 # Of two labelled copies of an image, the one from the higher standing stays.
-REPUBLISHER, UNKNOWN, PUBLISHER = range(3)
+ANONYMOUS, REPUBLISHER, UNKNOWN, PUBLISHER = range(4)
 
 
 class Reader(NamedTuple):
@@ -32,8 +32,8 @@ class Reader(NamedTuple):
 
 FOLDER_OPTIONS = ("label", "patient_pattern")
 READERS = {
-    "table": Reader(table.read, UNKNOWN),
-    "folders": Reader(folders.read, UNKNOWN, options=FOLDER_OPTIONS),
+    "table": Reader(table.read, UNKNOWN, options=("finding_columns",)),
+    "folders": Reader(folders.read, ANONYMOUS, options=FOLDER_OPTIONS),
     "dicom": Reader(folders.read_dicom, options=FOLDER_OPTIONS),
     "nih": Reader(nih.read),
     "cohen": Reader(cohen.read, REPUBLISHER),

@@ -6,28 +6,44 @@ from pathlib import Path
 
 from cxr_ray.catalog.entry import Entry, parse_view
 from cxr_ray.catalog.files import walk
-from cxr_ray.catalog.findings import COVID, findings
+from cxr_ray.catalog.findings import COVID, Findings, findings
 from cxr_ray.catalog.headers import with_tags
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Source
 
+PARTITIONS = (r"(?<![a-z])pos|19\+$", r"(?<![a-z])neg|19-$")
 POSITIVE = findings(frozenset({COVID}), frozenset())
 NEGATIVE = findings(frozenset(), frozenset({COVID}))
 
 
 def read(source: Source) -> list[Entry]:
-    paths = [Path(folder, name) for folder, name in walk(Path(source.path))]
-    return [_entry(path) for path in paths if re.fullmatch(r"sub-.*\.(png|nii\.gz)", path.name)]
+    root = Path(source.path)
+    return [
+        _entry(Path(folder, name), _partition(Path(folder).relative_to(root.parent)))
+        for folder, name in walk(root)
+        if re.fullmatch(r"sub-.*\.(png|nii\.gz)", name)
+    ]
 
 
-def _entry(path: Path) -> Entry:
+def _partition(folder: Path) -> Findings:
+    """By the nearest folder that says which it is. The set without a word is the positive one."""
+    for name in reversed(folder.parts):
+        positive, negative = (re.search(word, name.lower()) for word in PARTITIONS)
+        if positive and negative:
+            raise InputError(f"{name}: put BIMCV's partitions in covid19_posi/ and covid19_neg/")
+        if positive or negative:
+            return NEGATIVE if negative else POSITIVE
+    return POSITIVE
+
+
+def _entry(path: Path, known: Findings) -> Entry:
     volume, view = path.suffix == ".gz", re.search(r"_vp-([a-z]+)", path.name)
     tags = {} if volume else _tags(path.with_suffix(".json"))
     entry = Entry(
         name=path.name,
         origin=str(path),
         path=str(path),
-        findings=NEGATIVE if any("covid19_neg" in part for part in path.parts) else POSITIVE,
+        findings=known,
         patient=path.name.split("_")[0],
         view="CT" if volume else parse_view(view[1] if view else ""),
         # The PNG holds the stored values, and only the JSON says which way round they are.

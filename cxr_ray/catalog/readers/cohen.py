@@ -43,7 +43,8 @@ def read(source: Source) -> list[Entry]:
             _findings(_present(row["finding"]), row["patient"] in infected),
         )
         entry = described(name, origin, files.find(name, origin), known, row)
-        entries.append(entry._replace(severity=scores.get(name)))
+        not_seen = frozenset({COVID} if NORMAL in _present(row["finding"]) else ())
+        entries.append(entry._replace(severity=scores.get(name), not_seen=not_seen))
     return entries
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from cxr_ray.catalog.entry import ROLES, Entry, parse_labels
-from cxr_ray.catalog.files import IMAGE_SUFFIXES, walk
+from cxr_ray.catalog.files import DICOM_SUFFIXES, IMAGE_SUFFIXES, walk
 from cxr_ray.catalog.findings import labelled
 from cxr_ray.catalog.headers import read_header, with_header, with_tags
 from cxr_ray.errors import InputError, located
@@ -19,9 +19,13 @@ def read(source: Source) -> list[Entry]:
 
 
 def read_dicom(source: Source) -> list[Entry]:
-    """The same, but only the files that are DICOM, whatever their names."""
+    """The same, but only the files that are DICOM by content or by name."""
     headers = ((entry, read_header(entry.path)) for entry in listed(source))
-    return [with_tags(entry, tags) for entry, tags in headers if tags is not None]
+    return [
+        with_tags(entry, tags or {})
+        for entry, tags in headers
+        if tags is not None or entry.path.lower().endswith(DICOM_SUFFIXES)
+    ]
 
 
 def listed(source: Source) -> list[Entry]:

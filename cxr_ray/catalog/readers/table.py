@@ -30,7 +30,7 @@ def read(source: Source) -> list[Entry]:
     root = str(sheet.path.parent)
     entries: list[Entry] = []
     first_listing: dict[str, Entry] = {}
-    for (origin, row), known in zip(sheet.records(COLUMNS), _findings(sheet), strict=True):
+    for (origin, row), known in zip(sheet.records(COLUMNS), _findings(sheet, source), strict=True):
         if not row["path"]:
             raise InputError(f"{origin}: the path is blank; fill it in or delete the row")
         name = _local_name(row["path"], root)
@@ -48,10 +48,10 @@ def read(source: Source) -> list[Entry]:
     return entries
 
 
-def _findings(sheet: Sheet) -> list[Findings]:
+def _findings(sheet: Sheet, source: Source) -> list[Findings]:
     places, origin = sheet.places(COLUMNS), f"{sheet.path}, row {sheet.header_row}"
-    if "labels" not in places:
-        if columns := finding_columns(sheet, places.values()):
+    if source.finding_columns or "labels" not in places:
+        if columns := finding_columns(sheet, places.values(), source.finding_columns):
             return findings_by_column(sheet, columns)
         raise InputError(
             f"{origin}: the table needs a column `labels`, or a column of 1 and 0 per finding; "
