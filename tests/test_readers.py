@@ -257,9 +257,10 @@ def test_a_film_that_cohen_calls_clear_disputes_hannovers_label():
     sources = {name: {"path": REAL_DATA / name} for name in ("cohen", "hannover")}
     images = survey(load_study({"sources": sources})).images
     stems = images["path"].map(lambda path: Path(path).stem)[images["frontal_file"]]
+    images.loc[images["source"] == "cohen", "severity"] = "7"
     images = group_duplicates(images, stems, given=False)
     assert set(images["source"][images["duplicate_of"].notna()]) == {"cohen"}
     disputed = images[images["disputed"].notna()]
     assert sorted(disputed["name"]) == ["2c35005f", "ada8c494"]
     assert labels(disputed, "COVID-19") == [[-1], [-1]]
-    assert images[images["source"] == "hannover"]["age"].notna().any()  # only Cohen gives ages
+    assert (images[images["source"] == "hannover"]["severity"] == "7").sum() == 104
