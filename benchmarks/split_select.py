@@ -2,7 +2,8 @@
 
     python -m benchmarks.split_select NIH_FOLDER
 
-Only the table is needed: the embeddings are made up. Evaluation is timed too, on made-up scores.
+Only the table is needed: the embeddings are made up. So are the scores and frames that time the
+evaluation and the audit.
 """
 
 import resource
@@ -15,10 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from cxr_ray.catalog.findings import NIH_FINDINGS
-from cxr_ray.cohort.folds import make_folds, splits_table
+from cxr_ray.cohort.folds import fold_numbers, make_folds, splits_table
 from cxr_ray.cohort.splits import Role
+from cxr_ray.evaluation.audit import Tested, audit, gather_clues
+from cxr_ray.evaluation.draws import Draws
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.summary import summarise
+from cxr_ray.imaging.frame import frame_features
+from cxr_ray.imaging.lungs import find_lungs
 from cxr_ray.stages.survey import cohort_of, survey
 from cxr_ray.study.file import load_study
 from cxr_ray.study.storage import Folder
@@ -59,8 +64,16 @@ def main(nih: str) -> None:
         labels = cohort.labels_NC[rows]
         scores = labels + rng.standard_normal(labels.shape)
         runs.append(Predictions(RunId(*fold[:2], 0), rows, labels, scores, scores > 0.5))
-    summarise(runs, cohort.groups_N, study.classes)
+    draws = Draws.of(runs, cohort.groups_N)
+    summarise(runs, draws, study.classes)
     lap(f"Evaluated {len(runs)} runs with intervals")
+
+    frames = embeddings[
+        :, : len(frame_features(np.eye(64, dtype=np.uint8), find_lungs(np.eye(64))))
+    ]
+    clues = gather_clues(found.images, cohort, frames, fold_numbers(cohort, study.split))
+    audit(Tested(runs, draws), study.classes, found.images, clues)
+    lap(f"Audited {len(runs)} runs")
 
 
 if __name__ == "__main__":

@@ -8,12 +8,19 @@ from cxr_ray.errors import InputError, RunError
 if TYPE_CHECKING:
     from cxr_ray.cohort.varpedis import varpedis
     from cxr_ray.imaging.decode import read_image
-    from cxr_ray.pipeline import run
+    from cxr_ray.pipeline import evaluate, run
+    from cxr_ray.prediction.model import load_model
 
-__all__ = ["InputError", "RunError", "read_image", "run", "varpedis"]
+__all__ = ["InputError", "RunError", "evaluate", "load_model", "read_image", "run", "varpedis"]
 
 # Imported on first use, so that `--help` is instant and `learning` runs without Ray.
-_HOMES = {"read_image": "imaging.decode", "run": "pipeline", "varpedis": "cohort.varpedis"}
+_HOMES = {
+    "evaluate": "pipeline",
+    "load_model": "prediction.model",
+    "read_image": "imaging.decode",
+    "run": "pipeline",
+    "varpedis": "cohort.varpedis",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder with the models.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")]
 Overrides = Annotated[
     list[str] | None,
@@ -71,6 +72,37 @@ def _add_stage(name: str, until: Literal["prepare", "select", "report"], summary
 _add_stage("prepare", "prepare", "Decode and embed the images, and stop at images.parquet.")
 _add_stage("select", "select", "Prepare, split and select, and stop at splits.parquet.")
 _add_stage("run", "report", "Run the whole study, or what is missing of it.")
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    study: StudyFile,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    update: Update = False,
+) -> None:
+    """Test finished models, thresholds frozen, on another study's labelled images."""
+    cxr_ray.evaluate(run, study, out, overrides=overrides or (), address=address, update=update)
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
+    heat_maps: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write Grad-CAM pictures here.")
+    ] = None,
+    address: Address = None,
+) -> None:
+    """Give each image a calibrated probability per class."""
+    from cxr_ray.prediction import command
+
+    command.predict(run, paths, out, heat_maps, address)
 
 
 def main() -> None:

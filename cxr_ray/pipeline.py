@@ -9,14 +9,17 @@ from typing import Any, Literal
 import pandas as pd
 
 from cxr_ray.cluster.start import Cluster
+from cxr_ray.cohort.folds import Splits
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.context import Context
-from cxr_ray.stages.evaluate import evaluate
-from cxr_ray.stages.prepare import prepare
+from cxr_ray.stages.evaluate import measure
+from cxr_ray.stages.external import for_models, require_no_training, score
+from cxr_ray.stages.models import find_models
+from cxr_ray.stages.prepare import Prepared, prepare
 from cxr_ray.stages.report import report, tell_prepared, tell_selected
 from cxr_ray.stages.select import select
 from cxr_ray.stages.survey import require_runnable, survey
-from cxr_ray.stages.train import train
+from cxr_ray.stages.train import Trained, train
 from cxr_ray.study.file import load_study
 from cxr_ray.study.folder import RunFolder, claim
 from cxr_ray.study.weights import read_weights
@@ -26,6 +29,7 @@ from cxr_ray.study.weights import read_weights
 class Result:
     folder: Path
     metrics: pd.DataFrame | None = None  # as in metrics.csv; None if stopped before
+    audit: pd.DataFrame | None = None  # as in audit.csv; None also if that is off
 
 
 def run(
@@ -49,8 +53,7 @@ def run(
 
     with claim(out) as files, Cluster(address) as cluster:
         folder = RunFolder(files, update)
-        folder.adopt(found.study)
-        context = Context(found.study, weights, folder, cluster, Terminal(quiet))
+        context = Context(folder.adopt(found.study), weights, folder, cluster, Terminal(quiet))
         prepared = prepare(context, found.images)
         if until == "prepare":
             tell_prepared(context, prepared)
@@ -59,7 +62,35 @@ def run(
         if until == "select":
             tell_selected(context, prepared, splits)
             return Result(Path(files.path))
-        trained = train(context, prepared, splits)
-        metrics = evaluate(context, prepared, trained)
-        report(context, prepared, splits, trained, metrics)
-        return Result(Path(files.path), metrics)
+        return _conclude(context, prepared, splits, train(context, prepared, splits))
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    study: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str],
+    *,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    update: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Test the models of the folder `run` on a study's images, less those that training saw."""
+    models = find_models(run)
+    found = survey(for_models(load_study(study, overrides), models), trains=False)
+    require_runnable(found.study, found.images, trains=False)
+
+    with claim(out) as files, Cluster(address) as cluster:
+        require_no_training(files)
+        folder = RunFolder(files, update)
+        context = Context(folder.adopt(found.study), None, folder, cluster, Terminal(quiet), models)
+        prepared = prepare(context, found.images)
+        splits = select(context, prepared)
+        return _conclude(context, prepared, splits, score(context, prepared, models))
+
+
+def _conclude(context: Context, prepared: Prepared, splits: Splits, trained: Trained) -> Result:
+    evaluation = measure(context, prepared, trained)
+    report(context, prepared, splits, trained, evaluation)
+    audit = evaluation.audit.audit if evaluation.audit else None
+    return Result(Path(context.folder.files.path), evaluation.metrics, audit)

@@ -10,6 +10,7 @@ import yaml
 from hypothesis import settings
 
 from cxr_ray.catalog.task import label_matrix
+from cxr_ray.cluster.start import Cluster
 from cxr_ray.demo.study import write_phantoms
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.study.file import load_study
@@ -30,12 +31,25 @@ def phantoms(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def one_ray():
+    with Cluster() as cluster:
+        cluster.nodes()
+        yield
+
+
+def stamps(folder, pattern="*"):
+    files = (p for p in Path(folder).rglob(pattern) if p.is_file() and p.name != "lock")
+    return {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in files}
+
+
 def tiny_study(table, store, **sections):
     return {
         "sources": {"ward": {"kind": "table", "path": str(table)}},
         "network": {"architecture": "tiny", "weights": "random"},
         "split": {"folds": 2},
         "train": {"size": 32, "epochs": 2, "batch_size": 8},
+        "report": {"images": False},
         "store": str(store),
     } | sections
 

@@ -27,7 +27,9 @@ def study(phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
     train = {"size": 32, "epochs": 25, "batch_size": 8}
     select = {"method": "varpedis"}
-    values = tiny_study(phantoms / "labels.csv", root / "store", train=train, select=select)
+    values = tiny_study(
+        phantoms / "labels.csv", root / "store", train=train, select=select, report={}
+    )
     return save_study(root / "study.yaml", values)
 
 
@@ -88,7 +90,9 @@ def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched)
         "Finding duplicates",
         "Splitting and selecting",
         "Training 2 runs",
+        "Auditing",
         "Evaluating",
+        "Explaining cases",
     }
     assert watched["out"].split()[:2] == ["Class", "AUROC"]
     assert "2 runs: 2 folds by patient" in watched["out"]
@@ -159,7 +163,12 @@ def test_bad_input_gets_one_line_and_status_2_before_any_work(study, tmp_path, o
 
 def test_the_demo_says_that_it_is_synthetic_and_shuffled_labels_give_chance(tmp_path):
     tiny = ["network={architecture: tiny, weights: random}", f"store={tmp_path}/store"]
-    tiny += ["train.learning_rate=0.01", "train.epochs=12", "select.method=all"]
+    tiny += [
+        "train.learning_rate=0.01",
+        "train.epochs=12",
+        "select.method=all",
+        "report.images=false",
+    ]
     settings = [word for override in tiny for word in ("--set", override)]
     means = {}
     for name, flags in (("true", []), ("shuffled", ["--shuffle-labels"])):
@@ -167,6 +176,7 @@ def test_the_demo_says_that_it_is_synthetic_and_shuffled_labels_give_chance(tmp_
         assert "synthetic" in result.stdout, result.stderr
         assert "synthetic" in (tmp_path / name / "report.html").read_text()
         metrics = pd.read_csv(tmp_path / name / "metrics.csv").set_index(["class", "metric"])
+        assert not pd.read_csv(tmp_path / name / "audit.csv")["confounded"].any()
         means[name] = metrics["mean"]["mean", "auroc"]
     assert means["true"] > 0.8
     assert means["shuffled"] == pytest.approx(0.5, abs=0.06)

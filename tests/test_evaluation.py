@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from cxr_ray.evaluation.decisions import calls, choose_thresholds
+from cxr_ray.evaluation.draws import Draws, resample
 from cxr_ray.evaluation.metrics import METRICS, class_metrics
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.summary import resample, summarise
+from cxr_ray.evaluation.summary import summarise
 
 
 def by_sklearn(truth, scores, called):
@@ -38,7 +39,7 @@ def noisy_runs(seed, count=120, folds=3, classes=2):
 
 
 def auroc(runs, groups, classes="AB"):
-    metrics = summarise(runs, groups, classes, draws=300).metrics
+    metrics = summarise(runs, Draws.of(runs, groups, draws=300), classes).metrics
     return metrics[metrics["metric"] == "auroc"].set_index("class")
 
 
@@ -52,7 +53,8 @@ def test_every_metric_of_every_draw_is_scikit_learns_on_the_resampled_images(see
     for draw in range(3):
         rows = np.repeat(np.arange(count), weights[groups, draw].astype(int))
         if len(set(truth[rows])) < 2:
-            assert np.isnan(values[:, draw]).all()
+            defined = {m for m, v in zip(METRICS, values[:, draw], strict=True) if not np.isnan(v)}
+            assert defined == {"recall" if label else "specificity" for label in truth[rows]}
         else:
             expected = by_sklearn(truth[rows], scores[rows], scores[rows] > 0.8)
             np.testing.assert_allclose(values[:, draw], [expected[m] for m in METRICS], atol=1e-6)
@@ -106,16 +108,19 @@ def test_a_fold_that_lacks_a_class_is_undefined_and_the_mean_names_its_classes()
     assert table.loc["C", ["mean", "std", "ci_low", "ci_high"]].isna().all()
     assert table["mean"]["mean"] == pytest.approx(table["mean"][["A", "B"]].mean())
     assert table["classes"]["mean"] == "A|B"
-    first = summarise(runs, np.arange(120), "ABC", draws=9).by_run.query("fold == 0")
+    first = summarise(runs, Draws.of(runs, np.arange(120), draws=9), "ABC").by_run.query(
+        "fold == 0"
+    )
     assert first[first["class"] == "B"]["value"].isna().all()
-    assert set(first[first["class"] == "mean"]["classes"]) == {"A"}
+    means = first[first["class"] == "mean"].set_index("metric")["classes"]
+    assert (means.pop("specificity"), set(means)) == ("A|C", {"A"})
 
 
 def test_top_1_accuracy_accepts_a_second_finding():
     labels = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 1], [0, 1, 0]], dtype=np.int8)
     scores = np.eye(3)[[1, 0, 2, 0]]
-    run = Predictions(RunId(0, 0, 0), np.arange(4), labels, scores, calls(scores, None))
-    metrics = summarise([run], np.arange(4), "ABC", multiclass=True, draws=9).metrics
+    run = Predictions(RunId(0, 0, 0), np.arange(4), labels, scores, calls(scores, None, True))
+    metrics = summarise([run], Draws.of([run], np.arange(4)), "ABC", multiclass=True).metrics
     assert list(metrics.query("metric == 'top1_accuracy'")["mean"]) == [0.75]
 
 
@@ -130,3 +135,11 @@ def test_many_rare_classes_still_give_the_mean_an_interval():
     run.labels_NC[:, 1:] = np.eye(120, 25)
     mean = auroc([run], np.arange(120), "ABCDEFGHIJKLMNOPQRSTUVWXYZ").loc["mean"]
     assert mean["ci_low"] < mean["mean"] < mean["ci_high"]
+
+
+def test_a_test_set_of_positives_alone_still_has_a_recall():
+    (run,) = noisy_runs(0, folds=1, classes=1)
+    run.labels_NC[:] = 1
+    metrics = summarise([run], Draws.of([run], np.arange(120)), "A").metrics.dropna(subset="mean")
+    assert set(metrics["metric"]) == {"recall"}
+    assert metrics["mean"].iloc[0] == pytest.approx(run.called_NC.mean())

@@ -12,15 +12,20 @@ import torchvision
 from sklearn.metrics import roc_auc_score
 
 from cxr_ray import InputError
+from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.cohort.weighting import training_weights
 from cxr_ray.learning import inference, loop
 from cxr_ray.learning.augment import augment
+from cxr_ray.learning.calibration import Calibration, calibrate
+from cxr_ray.learning.examples import Examples, unweighting
 from cxr_ray.learning.hardware import Hardware
-from cxr_ray.learning.loop import Examples, Training, fit
+from cxr_ray.learning.loop import Training, fit
 from cxr_ray.learning.network import IMAGENET_MEAN, IMAGENET_STD, Network, pretrained
 from cxr_ray.learning.objectives import Multiclass, Multilabel
 from cxr_ray.learning.recipes import RECIPES, Augmentation
 from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, is_over, share_done
 from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
+from cxr_ray.learning.validation import validation_loss
 from cxr_ray.study.settings import Network as NetworkSettings
 from cxr_ray.study.weights import read_weights
 
@@ -39,9 +44,10 @@ def spots(seed, count):
 
 
 def training(recipe="fast", epochs=3, rate=0.01, hardware=CPU, **changes):
+    head = {"hidden": RECIPES[recipe].hidden, "dropout": RECIPES[recipe].dropout}
     return Training(
         **{
-            "network": Network("tiny", 2, hardware),
+            "network": Network("tiny", 2, hardware, **head),
             "recipe": RECIPES[recipe].adjusted(epochs=epochs, learning_rate=rate, batch_size=8),
             "objective": Multilabel(),
             "train": spots(0, 65),  # one over a multiple of the batch size
@@ -222,3 +228,133 @@ def test_learning_runs_where_only_pytorch_is_installed():
     absent = ["ray", "pyarrow", "pandas", "pydantic", "faiss", "cv2", "sklearn", "safetensors"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import cxr_ray.learning.loop"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_covscreen_trains_two_dense_layers_with_dropout_and_then_everything():
+    snapshots, dropping = [], set()
+    run = training("covscreen", epochs=1, rate=None, on_epoch=snapshots.append)
+    start = {name: tensor.clone() for name, tensor in run.network.state_dict().items()}
+    run.network.neck[0].register_forward_hook(
+        lambda layer, *_: dropping.add((len(snapshots), layer.training, torch.is_grad_enabled()))
+    )
+    fit(run)
+    changed = [{n for n, t in start.items() if not t.equal(s.weights[n])} for s in snapshots]
+    assert {name.rpartition(".")[0] for name in changed[0]} == {"neck.1", "classifier"}
+    assert "features.conv0.weight" in changed[1]
+    assert dropping == {(epoch, on, on) for epoch in (0, 1) for on in (True, False)}
+    recipe = RECIPES["covscreen"]
+    assert {(p.optimizer, p.learning_rate, p.epochs, p.patience) for p in recipe.phases} == {
+        ("adam", 1e-6, 30, 3)
+    }
+    assert (recipe.batch_size, recipe.class_weights) == (8, True)
+
+
+def test_shear_slants_and_noise_has_its_strength():
+    images, rng = torch.zeros(100, 1, 40, 40), np.random.default_rng(0)
+    images[..., 19:21] = 1
+    slanted = augment(images, Augmentation(shear=20), rng)[:, 0]
+    tops, middles = (slanted[:, row].argmax(dim=1) for row in (0, 20))
+    assert set(middles.tolist()) <= {19, 20} and 12 <= tops.min() < 14 < 25 < tops.max() <= 27
+    noisy = augment(torch.full_like(images, 0.5), Augmentation(noise=0.02), rng)
+    assert noisy.std().item() == pytest.approx(0.02, rel=0.02)
+
+
+def weights_of(labels, sources, multiclass=False, by_class=False, by_source=False, constants=None):
+    labels, rows = np.asarray(labels).astype(np.int8), np.arange(len(labels))
+    cohort = Cohort(labels, rows, np.array(sources), rows, np.array(sources))
+    constants = np.array(constants or [1] * labels.shape[1])
+    return training_weights(
+        cohort,
+        rows,
+        multiclass=multiclass,
+        by_class=by_class,
+        by_source=by_source,
+        constants_C=constants,
+    )
+
+
+def test_class_weights_are_equation_1():
+    labels = np.eye(3)[[0] * 6 + [1] * 3 + [2]]
+    weights = weights_of(labels, [0] * 10, multiclass=True, by_class=True, constants=[1, 1, 2])
+    assert weights[[0, 6, 9], 0] == pytest.approx([10 / (3 * 6), 10 / (3 * 3), 2 * 10 / (3 * 1)])
+    weights = weights_of([[1], [0], [0], [0], [-1]], [0] * 5, by_class=True)
+    assert weights[:, 0] == pytest.approx([2, 2 / 3, 2 / 3, 2 / 3, 0])
+
+
+def test_source_weights_make_the_source_independent_of_the_label():
+    sources = np.repeat([0, 1, 2], [50, 100, 30])
+    mixed = np.r_[[1] * 40, [0] * 10, [1] * 20, [0] * 80, [1], [0] * 29]
+    weights = weights_of(np.column_stack([mixed, sources == 0]), sources, by_source=True)
+    for source in (0, 1):
+        here = sources == source
+        assert np.average(mixed[here], weights=weights[here, 0]) == pytest.approx(12 / 30)
+    assert not weights[sources == 2, 0].any()
+    assert (weights[:, 1] == 1).all()  # nothing else could teach this class
+
+
+@pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
+def test_the_loss_follows_the_weights(objective):
+    logits, data = torch.linspace(-2, 3, 16).view(8, 2), spots(0, 8)
+    weights = torch.tensor([2.0, 0.0]).repeat(4)[:, None].expand(8, 2)
+    weighted = objective.loss(logits, data.labels_NC, data.primary_N, weights)
+    alone = objective.loss(logits[::2], data.labels_NC[::2], data.primary_N[::2])
+    torch.testing.assert_close(weighted, alone)
+
+
+def logistic(seed, count, prevalence_logit=0.0):
+    """Examples of two classes, and the true logit of the second."""
+    rng = np.random.default_rng(seed)
+    truth = torch.tensor(rng.normal(prevalence_logit, 1.5, count))
+    primary = (torch.tensor(rng.random(count)) < truth.sigmoid()).long()
+    return Examples(None, F.one_hot(primary, 2), primary), torch.stack([-truth, truth], dim=1)
+
+
+@pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
+def test_recognising_the_source_does_not_lower_the_validation_loss(objective):
+    val, logits = logistic(0, 300)
+    sources = (val.primary_N + (torch.arange(300) % 10 == 0)) % 2  # the label, nine times in ten
+    shortcut = torch.stack([1 - 2.0 * sources, 2.0 * sources - 1], dim=1)
+    assert validation_loss(objective, shortcut, val) < validation_loss(objective, logits / 2, val)
+    val = dataclasses.replace(val, sources_N=sources)
+    nothing, source, disease, both = (
+        validation_loss(objective, x, val)
+        for x in (0 * logits, shortcut, logits / 2, logits / 2 + 3 * shortcut)
+    )
+    assert source == pytest.approx(nothing, abs=1e-6) and both == pytest.approx(disease, abs=1e-6)
+    assert disease < nothing - 0.02
+
+
+def test_where_only_the_shortcut_can_be_validated_a_run_keeps_its_last_epoch():
+    val = spots(1, 16)
+    history = fit(
+        training("covscreen", epochs=5, val=dataclasses.replace(val, sources_N=val.primary_N))
+    )
+    assert len(history) == 10 and best_epoch(history) is history[-1]
+
+
+@pytest.mark.parametrize(("objective", "scale"), [(Multilabel(), 3), (Multiclass(), 1.5)])
+def test_calibration_takes_back_overconfidence_and_class_weights(objective, scale):
+    val, logits = logistic(0, 4000, -1.5)
+    weights = weights_of(val.labels_NC, [0] * 4000, objective.exclusive, by_class=True)
+    shift = unweighting(objective, dataclasses.replace(val, weights_NC=torch.tensor(weights)))
+    taught = scale * (logits - shift * (2 if objective.exclusive else 1))
+    truth = logits[:, 1].sigmoid()
+    before, after = (
+        (calibration.scores(objective, taught)[:, 1] - truth).abs().mean()
+        for calibration in (Calibration(), calibrate(objective, taught, val, shift))
+    )
+    assert after < 0.02 < 0.1 < before
+
+
+def test_calibration_on_a_few_contrary_images_keeps_the_order():
+    val, logits = logistic(0, 6)
+    assert min(calibrate(Multilabel(), -5 * logits, val, torch.zeros(2)).slopes) > 0
+
+
+@pytest.mark.parametrize("hidden", [0, 8])
+def test_grad_cam_is_the_maps_weighted_by_their_mean_gradient(hidden):
+    network = Network("tiny", 3, CPU, hidden=hidden).eval()
+    maps = inference.feature_maps(network, spots(0, 2).pixels, 32).clone().requires_grad_()
+    (gradients,) = torch.autograd.grad(network.head(maps.mean(dim=(2, 3)))[:, 1].sum(), maps)
+    expected = (gradients.sum(dim=(2, 3), keepdim=True) * maps).sum(dim=1).relu()
+    torch.testing.assert_close(inference.grad_cam(network, maps.detach())[:, 1], expected)

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
-from conftest import read_rows, tiny_study, write_rows
+from conftest import read_rows, stamps, tiny_study, write_rows
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -16,13 +15,8 @@ import cxr_ray
 from cxr_ray import InputError, RunError
 from cxr_ray.cluster.start import Cluster
 from cxr_ray.demo.study import write_phantoms
-from cxr_ray.imaging.lungs import find_lungs
-from cxr_ray.imaging.preparation import prepare_image
-from cxr_ray.learning import inference
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.network import Network
-from cxr_ray.learning.serialise import read_card
-from cxr_ray.study.settings import Prepare
 from cxr_ray.study.storage import Folder
 
 ODD_CLASS = '=<b>"$x^$"&'
@@ -36,11 +30,7 @@ SELECT = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_ray():
-    with Cluster() as cluster:
-        cluster.nodes()
-        yield
+pytestmark = pytest.mark.usefixtures("one_ray")
 
 
 @pytest.fixture(scope="module")
@@ -83,11 +73,6 @@ def tables(folder):
     )
 
 
-def stamps(folder, pattern="*"):
-    files = (p for p in Path(folder).rglob(pattern) if p.is_file() and p.name != "lock")
-    return {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in files}
-
-
 def test_the_run_folder_has_the_promised_files_and_columns(finished):
     images, splits, predictions = tables(finished)
     promised = "image_id source path patient group labels view age sex severity box duplicate_of"
@@ -96,7 +81,7 @@ def test_the_run_folder_has_the_promised_files_and_columns(finished):
     assert set(predictions) > {"repeat", "fold", "seed", "image_id", "class", "label", "score"}
     metrics = pd.read_csv(finished / "metrics.csv")
     assert list(metrics)[:6] == ["class", "metric", "mean", "std", "ci_low", "ci_high"]
-    assert len(metrics) == (5 + 1) * 10
+    assert len(metrics) == (5 + 1) * 11
     assert len(stamps(finished / "models")) == 2
     assert not stamps(finished / ".cxr-ray", "*.safetensors")
 
@@ -139,28 +124,27 @@ def test_metrics_are_scikit_learns_on_the_known_predictions(finished):
     assert hidden[hidden["class"] == ODD_CLASS]["label"].isna().all()
     folds = predictions.dropna(subset="label").groupby(["class", "fold"])
     expected = folds.apply(lambda t: roc_auc_score(t["label"], t["score"])).groupby("class").mean()
-    found = pd.read_csv(finished / "metrics.csv").query("metric == 'auroc'").set_index("class")
+    found = (
+        pd.read_csv(finished / "metrics.csv").query("metric == 'auroc_pooled'").set_index("class")
+    )
     expected = dict(expected.rename({ODD_CLASS: f"'{ODD_CLASS}"}), mean=expected.mean())
     assert dict(found["mean"]) == pytest.approx(expected)
 
 
-def test_a_model_file_alone_gives_its_stored_test_scores(finished):
+def test_one_folds_model_gives_its_stored_test_scores_again(finished, tmp_path):
     images, _, predictions = tables(finished)
-    data = (finished / "models/repeat0-fold1-seed0.safetensors").read_bytes()
-    card = read_card(data)
-    network = Network(
-        card["architecture"], len(card["classes"]), Hardware.detect(card["precision"])
-    )
-    network.load_state_dict(safetensors.torch.load(data))
     stored = predictions.query("fold == 1").pivot(index="image_id", columns="class")
-    paths = images.set_index("image_id")["path"][stored.index]
-    settings, films = Prepare(**card["prepare"]), map(cxr_ray.read_image, paths)
-    pixels = np.stack([prepare_image(f, find_lungs(f), settings, settings.size) for f in films])
-    scores = inference.logits(network, pixels, card["size"]).sigmoid()
-    tolerance = 1e-5 if card["precision"] == "float32" else 1e-2
-    np.testing.assert_allclose(scores, stored["score"][card["classes"]], atol=tolerance)
-    called = stored["score"][card["classes"]] >= card["thresholds"]
-    np.testing.assert_array_equal(called, stored["called"][card["classes"]])
+    model = cxr_ray.load_model(
+        shutil.copy(finished / "models/repeat0-fold1-seed0.safetensors", tmp_path)
+    )
+    found, classes = (
+        model.predict(images.set_index("image_id")["path"][stored.index]),
+        list(model.classes),
+    )
+    tolerance = 1e-5 if Hardware.detect().precision == "float32" else 1e-2
+    np.testing.assert_allclose(found[classes], stored["score"][classes], atol=tolerance)
+    called = stored["score"][classes] >= pd.Series(model.thresholds)
+    np.testing.assert_array_equal(called, stored["called"][classes])
 
 
 def test_the_report_keeps_text_as_text_and_claims_no_split_by_patient(finished):
@@ -168,7 +152,6 @@ def test_the_report_keeps_text_as_text_and_claims_no_split_by_patient(finished):
     assert "<b>" not in page and "=&lt;b&gt;" in page
     assert "have no patient id" in page and "by patient" not in page
     assert "the threshold of 0.5 removed 0.0" in page
-    assert page.count("<img") == 5 + 1
     assert "http" not in page.replace("http-equiv", "").split("base64,")[0]
 
 

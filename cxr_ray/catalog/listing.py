@@ -1,13 +1,14 @@
 """All of a study's sources as one table, with a row for every listed image."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 import pandas as pd
 
 from cxr_ray.catalog.entry import MISSING, UNLABELLED, Entry, reason_not_frontal
-from cxr_ray.catalog.findings import Findings, findings, spelled, spelling_key
+from cxr_ray.catalog.filters import apply_filter, apply_relabel, classes_of_rules, new_names
+from cxr_ray.catalog.findings import VOCABULARY, Findings, findings, spelled, spelling_key
 from cxr_ray.catalog.readers import READERS
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Source
@@ -16,15 +17,23 @@ UNREADABLE = "unreadable"
 TOLERATED_LOSS = 0.01
 
 
-def list_images(sources: Mapping[str, Source]) -> pd.DataFrame:
+def list_images(
+    sources: Mapping[str, Source], classes: Iterable[str] = (), multiclass: bool = False
+) -> pd.DataFrame:
     """`Entry`'s fields and those below, sorted so that the order of rows never matters.
 
     `frontal_file` marks the rows with a radiograph to open, used or not: an unlabelled copy still
-    shows that two patients are one.
+    shows that two patients are one. Findings take the spelling of any `classes`.
     """
     entries = {name: _read(name, source) for name, source in sources.items()}
-    spellings = _spellings(entries)
-    kinds = {name: source.kind or name for name, source in sorted(sources.items())}
+    found = {name for known in _distinct(entries) for name in known.present}
+    spellings = _spellings(found | new_names(sources)) | {spelling_key(c): c for c in classes}
+    # Among findings, a rule speaks only for those that the study file makes up.
+    real = set() if multiclass else {spelling_key(name) for name in (*VOCABULARY, *found)}
+    of_rules = (
+        spelled(name, spellings.values(), "relabel") for name in classes_of_rules(sources.values())
+    )
+    exclusive = frozenset(name for name in of_rules if spelling_key(name) not in real)
 
     @cache
     def settled(known: Findings, rules_out: frozenset[str]) -> Findings:
@@ -43,9 +52,10 @@ def list_images(sources: Mapping[str, Source]) -> pd.DataFrame:
         table["findings"] = [settled(known, rules_out) for known in table["findings"]]
         reasons, table["frontal_file"] = zip(*map(_reason_to_exclude, entries[name]), strict=True)
         table["excluded"] = pd.Series(reasons, dtype=object)
-        reader = READERS[kinds[name]]
-        site = next((other for other in kinds if kinds[other] == reader.site), reader.site or name)
-        table = table.assign(source=name, site=site, standing=reader.standing)
+        table = apply_filter(table, name, source, spellings.values(), exclusive)
+        table = apply_relabel(table, name, source, spellings.values())
+        standing = READERS[source.kind or name].standing
+        table = table.assign(source=name, site=_site(name, sources), standing=standing)
         tables.append(table.assign(image_id=f"{name}/" + table["name"]))
     images = pd.concat(tables).sort_values(["image_id", "excluded", "patient"], ignore_index=True)
     listing = images.groupby("image_id").cumcount()
@@ -90,17 +100,31 @@ def _read(name: str, source: Source) -> list[Entry]:
     return entries
 
 
+def _site(name: str, sources: Mapping[str, Source]) -> str:
+    """The first source that has the same hospital's images, or this very folder under a filter."""
+    source = sources[name]
+    hospital = READERS[source.kind or name].site
+    for other, settings in sorted(sources.items()):
+        if (settings.kind or other) == hospital if hospital else settings.path == source.path:
+            return other
+    return hospital or name
+
+
 def _reason_to_exclude(entry: Entry) -> tuple[str | None, bool]:
     """And whether there is a frontal radiograph's file."""
     if reason := reason_not_frontal(entry):
         return reason, False
     there = os.path.isfile(entry.path)
-    return UNLABELLED if entry.findings == Findings() else None if there else MISSING, there
+    if entry.findings == Findings():
+        return UNLABELLED, there
+    return None if there else MISSING, there
 
 
-def _spellings(entries: Mapping[str, list[Entry]]) -> dict[str, str]:
+def _distinct(entries: Mapping[str, list[Entry]]) -> set[Findings]:
+    return {entry.findings for listed in entries.values() for entry in listed}
+
+
+def _spellings(names: set[str]) -> dict[str, str]:
     """One spelling for each of the user's own findings, whatever the order of rows."""
-    distinct = {entry.findings for listed in entries.values() for entry in listed}
-    names = {name for known in distinct for name in known.present}
     ranked = sorted(names, key=lambda name: (name.isupper(), name.islower(), name), reverse=True)
     return {spelling_key(name): name for name in ranked}

@@ -21,9 +21,13 @@ ACTOR_MEMORY = 1.5e9
 
 
 def stream(
-    cluster: Cluster, rows: pa.Table, task: Callable[[pa.Table], pa.Table], actor: type, setup: Any
-) -> Iterator[int]:
-    """Pass batches through `task` and then `actor(setup, threads)`. Yields counts of rows done."""
+    cluster: Cluster,
+    rows: pa.Table,
+    task: Callable[[pa.Table], pa.Table],
+    actor: type | None,
+    setup: Any,
+) -> Iterator[pa.Table]:
+    """Pass batches through `task` and then any `actor(setup, threads)`. They end in any order."""
     nodes = cluster.nodes()
     pool = place(nodes, math.ceil(len(rows) / ROWS_WORTH_AN_ACTOR), ACTOR_MEMORY)
     batch = len(rows) // (pool.workers * BATCHES_PER_ACTOR)
@@ -42,10 +46,15 @@ def stream(
         # `take` copies, where a slice would carry the whole table into every block.
         starts = range(0, len(rows), batch)
         blocks = [rows.take(list(range(n, min(n + batch, len(rows))))) for n in starts]
-        done = (
-            ray.data.from_arrow(blocks)
-            .map_batches(task, batch_format="pyarrow", batch_size=None, num_cpus=0.5, max_retries=0)
-            .map_batches(
+        done = ray.data.from_arrow(blocks).map_batches(
+            task,
+            batch_format="pyarrow",
+            batch_size=None,
+            num_cpus=0.5 if actor else 1,
+            max_retries=0,
+        )
+        if actor:
+            done = done.map_batches(
                 actor,
                 batch_format="pyarrow",
                 batch_size=batch if pool.gpus else None,
@@ -58,6 +67,5 @@ def stream(
                 num_gpus=pool.gpus,
                 max_restarts=0,
             )
-        )
         for bundle in done.iter_internal_ref_bundles():
-            yield bundle.num_rows() or 0
+            yield from ray.get(list(bundle.block_refs))

@@ -1,6 +1,6 @@
 """The images that a study uses, as arrays in one fixed order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +12,13 @@ class Cohort:
     groups_N: np.ndarray  # integers
     sources_N: np.ndarray  # integers
     given_roles_N: np.ndarray  # a `Role`, or -1
+    sites_N: np.ndarray  # integers: the sources, with one hospital's counted as one
 
     def __len__(self) -> int:
         return len(self.labels_NC)
+
+    def subset(self, rows: np.ndarray) -> "Cohort":
+        return Cohort(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @cached_property
     def primary_N(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A study's folds: who has which role in each, and which training images are selected."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,10 @@ class Fold(NamedTuple):
     fold: int
     roles_N: np.ndarray
     selection: Selection
+
+    @classmethod
+    def of_tests(cls, count: int) -> "Fold":
+        return cls(0, 0, np.full(count, Role.test, dtype=np.int8), Selection.of_nothing(count))
 
 
 class Splits(NamedTuple):
@@ -46,11 +51,19 @@ def make_folds(
         yield Fold(repeat, fold, roles_N, selection)
 
 
+def fold_numbers(cohort: Cohort, split: Split, repeat: int = 0) -> np.ndarray:
+    """The fold in which each image is tested."""
+    rng = np.random.default_rng([split.seed, FOLDS, repeat])
+    return partition(strata(cohort), cohort.groups_N, [1] * split.folds, rng)
+
+
 def require_enough_groups(cohort: Cohort, split: Split) -> None:
     units_N = np.arange(len(cohort)) if split.protocol == "paper" else cohort.groups_N
-    if split.kind == "given":
+    if split.is_given:
         if not (cohort.given_roles_N == Role.test).any():
-            raise InputError("split.kind: given needs usable images marked `test`, and has none")
+            raise InputError(
+                f"split.kind: {split.kind} needs usable images in `test`, and has none"
+            )
         units_N = units_N[cohort.given_roles_N == Role.train]
     _require(len(np.unique(units_N)), split)
 
@@ -87,12 +100,10 @@ def _roles(cohort: Cohort, split: Split) -> Iterator[tuple[int, int, np.ndarray]
     strata_NS = strata(cohort)
     for repeat in range(split.repeats):
         if split.kind == "folds":
-            rng = np.random.default_rng([split.seed, FOLDS, repeat])
-            parts_N = partition(strata_NS, cohort.groups_N, [1] * split.folds, rng)
+            parts_N = fold_numbers(cohort, split, repeat)
             outer = [np.where(parts_N == n, Role.test, Role.train) for n in range(split.folds)]
         else:
-            given = split.kind == "given"
-            outer = [cohort.given_roles_N if given else np.full(len(cohort), Role.train)]
+            outer = [cohort.given_roles_N if split.is_given else np.full(len(cohort), Role.train)]
         for fold, roles_N in enumerate(outer):
             rng = np.random.default_rng([split.seed, VALIDATION, repeat, fold])
             yield repeat, fold, with_validation(roles_N, cohort, strata_NS, split.val, rng)
@@ -125,9 +136,7 @@ def _paper_folds(
     selection = _select(cohort, embeddings_ND, np.ones(len(cohort), dtype=bool), select, rng)
     rows = np.flatnonzero(selection.selected_N)
     _require(len(rows), split)
-    by_image = Cohort(
-        cohort.labels_NC[rows], rows, cohort.sources_N[rows], cohort.given_roles_N[rows]
-    )
+    by_image = replace(cohort.subset(rows), groups_N=rows)
     for repeat, fold, roles in _roles(by_image, split):
         roles_N = np.full(len(cohort), Role.train, dtype=np.int8)
         roles_N[rows] = roles

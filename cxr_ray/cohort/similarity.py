@@ -27,6 +27,17 @@ def cosine_similarity(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.nda
     return similarity_N
 
 
+def nearest_rows(queries_QD: np.ndarray, vectors_ND: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, the most similar row and their cosine similarity."""
+    import faiss
+
+    unit_QD, unit_ND = (np.array(x, dtype=np.float32, order="C") for x in (queries_QD, vectors_ND))
+    faiss.normalize_L2(unit_QD)
+    faiss.normalize_L2(unit_ND)
+    similarity_Q1, rows_Q1 = faiss.knn(unit_QD, unit_ND, 1, faiss.METRIC_INNER_PRODUCT)
+    return rows_Q1[:, 0], similarity_Q1[:, 0]
+
+
 @cache
 def _gpu() -> Any:
     import faiss

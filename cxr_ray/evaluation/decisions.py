@@ -1,5 +1,7 @@
 """From scores to yes or no, by what the validation images show."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -25,8 +27,14 @@ def choose_thresholds(
     return thresholds
 
 
-def calls(scores_NC: np.ndarray, thresholds: list[float] | None) -> np.ndarray:
-    """Each class by its threshold, or without thresholds the likeliest class alone."""
-    if thresholds is None:
-        return scores_NC.argmax(axis=1, keepdims=True) == np.arange(scores_NC.shape[1])
-    return scores_NC >= thresholds
+def calls(
+    scores_NC: np.ndarray, thresholds: Sequence[float] | None, multiclass: bool
+) -> np.ndarray:
+    """Each finding by its threshold, or the one class that is likeliest.
+
+    A multi-class run has thresholds only if it was weighted. Dividing by them weighs its calls too.
+    """
+    if not multiclass:
+        return scores_NC >= np.array(thresholds)
+    likeliest_N1 = (scores_NC / np.array(thresholds or 1)).argmax(axis=1, keepdims=True)
+    return likeliest_N1 == np.arange(scores_NC.shape[1])

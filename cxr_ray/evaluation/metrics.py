@@ -19,6 +19,7 @@ METRICS = (
     "accuracy",
     "balanced_accuracy",
 )
+ONE_SIDED = ("recall", "specificity")
 
 
 def class_metrics(
@@ -28,25 +29,11 @@ def class_metrics(
     groups_N: np.ndarray,
     weights_GD: np.ndarray,
 ) -> np.ndarray:
-    """Metrics by draws. All are NaN where a draw lacks either positives or negatives."""
-    if positive_N.all() or not positive_N.any():
-        return np.full((len(METRICS), weights_GD.shape[1]), np.nan)
-
+    """Metrics by draws. A draw with only one label has only that label's rate."""
     tn, fp, fn, tp = totals(2 * positive_N + called_N, 4, groups_N, weights_GD).astype(float)
     positives, negatives = tp + fn, tn + fp
-
-    levels = np.unique(-scores_N[positive_N])  # the positives' scores, from the highest
-    level_N = np.searchsorted(levels, -scores_N)
-    tied_N = levels[np.minimum(level_N, len(levels) - 1)] == -scores_N
-
-    def by_level(rows: np.ndarray) -> np.ndarray:
-        return totals(level_N[rows], len(levels), groups_N[rows], weights_GD)
-
-    hits_LD = by_level(positive_N)
-    ties_LD = by_level(~positive_N & tied_N)
+    hits_LD, false_LD, pairs_lost = _ranking(positive_N, scores_N, groups_N, weights_GD)
     true_LD = hits_LD.cumsum(axis=0)
-    false_LD = by_level(~positive_N & (level_N < len(levels))).cumsum(axis=0)
-    pairs_lost = (hits_LD * (false_LD - ties_LD / 2)).sum(axis=0, dtype=float)
     precisions = (hits_LD * true_LD / np.maximum(true_LD + false_LD, 1)).sum(axis=0, dtype=float)
     found_at_90 = (true_LD * (false_LD <= (negatives // 10).astype(np.float32))).max(axis=0)
 
@@ -54,8 +41,8 @@ def class_metrics(
         values = {
             "auroc": 1 - pairs_lost / (positives * negatives),
             "average_precision": precisions / positives,
-            "precision": tp
-            / np.maximum(tp + fp, 1),  # 0 if none is called, or the worst would drop out
+            # 0 if none is called, or the worst would drop out
+            "precision": tp / np.maximum(tp + fp, 1),
             "recall": tp / positives,
             "specificity": tn / negatives,
             "npv": tn / np.maximum(tn + fn, 1),
@@ -64,7 +51,17 @@ def class_metrics(
             "accuracy": (tp + tn) / (positives + negatives),
             "balanced_accuracy": (tp / positives + tn / negatives) / 2,
         }
-    return np.where(positives * negatives > 0, [values[name] for name in METRICS], np.nan)
+    one_sided_M1 = np.isin(METRICS, ONE_SIDED)[:, None]
+    defined_MD = one_sided_M1 | (positives * negatives > 0)
+    return np.where(defined_MD, [values[name] for name in METRICS], np.nan)
+
+
+def ranked_pairs(
+    positive_N: np.ndarray, scores_N: np.ndarray, groups_N: np.ndarray, weights_GD: np.ndarray
+) -> np.ndarray:
+    """By draws: the pairs of a positive and a negative that are in the right order, and all."""
+    pairs_D = totals(positive_N.astype(int), 2, groups_N, weights_GD).prod(axis=0, dtype=float)
+    return np.stack([pairs_D - _ranking(positive_N, scores_N, groups_N, weights_GD)[2], pairs_D])
 
 
 def totals(
@@ -73,3 +70,19 @@ def totals(
     """The weight of the images in each bin, by draws. Counts are exact in float32."""
     ones_N = np.ones(len(bins_N), dtype=np.float32)
     return csr_array((ones_N, (bins_N, groups_N)), shape=(bins, len(weights_GD))) @ weights_GD
+
+
+def _ranking(
+    positive_N: np.ndarray, scores_N: np.ndarray, groups_N: np.ndarray, weights_GD: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The positives at each of their scores, the negatives down to there, and the pairs lost."""
+    levels = np.unique(-scores_N[positive_N]) if positive_N.any() else np.zeros(1)
+    level_N = np.searchsorted(levels, -scores_N)
+    tied_N = levels[np.minimum(level_N, len(levels) - 1)] == -scores_N
+
+    def by_level(rows: np.ndarray) -> np.ndarray:
+        return totals(level_N[rows], len(levels), groups_N[rows], weights_GD)
+
+    hits_LD, ties_LD = by_level(positive_N), by_level(~positive_N & tied_N)
+    false_LD = by_level(~positive_N & (level_N < len(levels))).cumsum(axis=0)
+    return hits_LD, false_LD, (hits_LD * (false_LD - ties_LD / 2)).sum(axis=0, dtype=float)

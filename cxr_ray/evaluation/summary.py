@@ -1,7 +1,6 @@
 """Metrics over runs, with intervals from resampling groups."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from typing import Any, NamedTuple
@@ -9,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.metrics import METRICS, class_metrics, totals
+from cxr_ray.evaluation.draws import Draws, Estimate, means_of_nothing
+from cxr_ray.evaluation.metrics import METRICS, ONE_SIDED, class_metrics, totals
 from cxr_ray.evaluation.predictions import Predictions, RunId
 
-DRAWS = 1000
 MEAN = "mean"
 TOP1 = "top1_accuracy"
-COLUMNS = ["class", "metric", "mean", "std", "ci_low", "ci_high", "runs", "classes"]
+POOLED = "_pooled"  # ends the name of a metric that takes no notice of the audit
+WITHIN, NOT_SHOWN = "confounded: within source", "confounded: not shown to use the lungs"
+ONLY_POOLED = "confounded: only the pooled figure exists"
+COLUMNS = ["class", "metric", "mean", "std", "ci_low", "ci_high", "runs", "classes", "note"]
 RUN_COLUMNS = [*RunId._fields, "class", "metric", "value", "classes"]
 
 
@@ -24,60 +26,96 @@ class Summary(NamedTuple):
     by_run: pd.DataFrame
 
 
-def resample(groups: int, draws: int, seed: int) -> np.ndarray:
-    """How often each group is in each draw. Draw 0 is the data as it is."""
-    rng = np.random.default_rng(seed)
-    weights_GD = np.ones((groups, 1 + draws), dtype=np.float32)
-    for draw in range(1, 1 + draws):
-        weights_GD[:, draw] = np.bincount(rng.integers(groups, size=groups), minlength=groups)
-    return weights_GD
-
-
 def summarise(
     runs: Sequence[Predictions],
-    groups_N: np.ndarray,
+    draws: Draws,
     classes: Sequence[str],
     *,
     multiclass: bool = False,
-    seed: int = 0,
-    draws: int = DRAWS,
+    confounded: Mapping[str, np.ndarray | None] | None = None,
     on_run: Callable[[], None] = lambda: None,
 ) -> Summary:
-    """Each draw serves every fold, repeat and seed, so repeats never pass for new patients."""
-    tested = np.unique(np.concatenate([groups_N[run.rows_N] for run in runs]))
-    if not len(tested):
+    """An audited study gives `confounded`: the AUROC by runs and draws, if any, that may lead."""
+    if not len(draws.weights_GD):
         return Summary(pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=RUN_COLUMNS))
-    weights_GD = resample(len(tested), draws, seed)
-    codes_N = np.searchsorted(tested, groups_N)
 
     def measure(run: Predictions) -> np.ndarray:
-        values_CMD = _run_metrics(run, codes_N[run.rows_N], weights_GD)
+        values_CMD = _run_metrics(run, draws.groups_N[run.rows_N], draws.weights_GD)
         on_run()
         return values_CMD
 
     with ThreadPoolExecutor(max_workers=4) as pool:
-        values_RCMD = np.stack(list(pool.map(measure, runs)))
+        values_MRCD = np.moveaxis(np.stack(list(pool.map(measure, runs))), 2, 0)
+    by_metric = dict(zip(METRICS, values_MRCD, strict=True))
+    # All of a class's metrics come from the same folds, unless no fold has both of its labels.
+    undefined_RCD = np.isnan(by_metric["auroc"])
+    for metric in ONE_SIDED:
+        by_metric[metric][undefined_RCD & ~undefined_RCD[..., :1].all(axis=0)] = np.nan
+    overall = {}
+    if multiclass:
+        top1 = [_top1(run, draws.groups_N[run.rows_N], draws.weights_GD) for run in runs]
+        overall[TOP1 + POOLED if confounded else TOP1] = np.stack(top1)
+    if confounded is not None:
+        by_metric = _leading_first(by_metric, classes, confounded)
 
-    rows, run_rows = [], []
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing
-        for name, values_RMD in zip(classes, values_RCMD.swapaxes(0, 1), strict=True):
-            for metric, values_RD in zip(METRICS, values_RMD.swapaxes(0, 1), strict=True):
-                rows.append(_row(name, metric, values_RD[:, 0], np.nanmean(values_RD, axis=0)))
-                run_rows += _run_rows(runs, name, metric, values_RD[:, 0])
-        for metric, values_RCD in zip(METRICS, np.moveaxis(values_RCMD, 2, 0), strict=True):
-            rows.append(_mean_row(metric, values_RCD, classes))
-            values_RC = values_RCD[:, :, 0]
-            names = ["|".join(compress(classes, known_C)) for known_C in ~np.isnan(values_RC)]
-            run_rows += _run_rows(runs, MEAN, metric, np.nanmean(values_RC, axis=1), names)
-        if multiclass:
-            values_RD = np.stack([_top1(run, codes_N[run.rows_N], weights_GD) for run in runs])
-            everything = "|".join(classes)
-            rows.append(_row(MEAN, TOP1, values_RD[:, 0], np.nanmean(values_RD, 0), everything))
-            run_rows += _run_rows(runs, MEAN, TOP1, values_RD[:, 0], [everything] * len(runs))
-    by_run = pd.DataFrame(run_rows, columns=RUN_COLUMNS)
-    return Summary(
-        pd.DataFrame(rows, columns=COLUMNS), by_run.sort_values(list(RunId._fields), kind="stable")
+    with means_of_nothing():
+        rows, run_rows = _rows(runs, classes, by_metric, overall)
+    metrics, by_run = (
+        pd.DataFrame(rows, columns=COLUMNS[:-1]),
+        pd.DataFrame(run_rows, columns=RUN_COLUMNS),
     )
+    notes = [_note(row[0], row[1], confounded or {}) for row in rows]
+    return Summary(
+        metrics.assign(note=notes), by_run.sort_values(list(RunId._fields), kind="stable")
+    )
+
+
+def _leading_first(
+    pooled: dict[str, np.ndarray],
+    classes: Sequence[str],
+    confounded: Mapping[str, np.ndarray | None],
+) -> dict[str, np.ndarray]:
+    """Under the plain names, a confounded class has its within-source AUROC or nothing."""
+    hidden_C1 = np.array([[name in confounded] for name in classes])
+    leading = {name: np.where(hidden_C1, np.nan, values_RCD) for name, values_RCD in pooled.items()}
+    for name, values_RD in confounded.items():
+        if values_RD is not None:
+            leading["auroc"][:, classes.index(name)] = values_RD
+    return leading | {name + POOLED: pooled[name] for name in (pooled if confounded else ["auroc"])}
+
+
+def _note(name: str, metric: str, confounded: Mapping[str, np.ndarray | None]) -> str | None:
+    if metric.endswith(POOLED):
+        return "confounded" if confounded and name in (*confounded, MEAN) else None
+    if name not in confounded:
+        return None
+    if confounded[name] is None:
+        return NOT_SHOWN
+    return WITHIN if metric == "auroc" else ONLY_POOLED
+
+
+def _rows(
+    runs: Sequence[Predictions],
+    classes: Sequence[str],
+    by_metric: dict[str, np.ndarray],
+    overall: dict[str, np.ndarray],
+) -> tuple[list[list[Any]], list[list[Any]]]:
+    rows, run_rows = [], []
+    for column, name in enumerate(classes):
+        for metric, values_RCD in by_metric.items():
+            values_RD = values_RCD[:, column]
+            rows.append(_row(name, metric, values_RD[:, 0], Estimate.of(values_RD)))
+            run_rows += _run_rows(runs, name, metric, values_RD[:, 0])
+    for metric, values_RCD in by_metric.items():
+        rows.append(_mean_row(metric, values_RCD, classes))
+        values_RC = values_RCD[:, :, 0]
+        names = ["|".join(compress(classes, known_C)) for known_C in ~np.isnan(values_RC)]
+        run_rows += _run_rows(runs, MEAN, metric, np.nanmean(values_RC, axis=1), names)
+    everything = "|".join(classes)
+    for metric, values_RD in overall.items():
+        rows.append(_row(MEAN, metric, values_RD[:, 0], Estimate.of(values_RD), everything))
+        run_rows += _run_rows(runs, MEAN, metric, values_RD[:, 0], [everything] * len(runs))
+    return rows, run_rows
 
 
 def _run_metrics(run: Predictions, groups_N: np.ndarray, weights_GD: np.ndarray) -> np.ndarray:
@@ -112,15 +150,14 @@ def _mean_row(metric: str, values_RCD: np.ndarray, classes: Sequence[str]) -> li
     filled_R = np.where(np.isnan(values_RC), means_CD[known_C, 0], values_RC).mean(axis=1)
     filled_R[np.isnan(values_RC).all(axis=1)] = np.nan
     names = "|".join(compress(classes, known_C))
-    return _row(MEAN, metric, filled_R, means_CD[known_C].mean(axis=0), names)
+    return _row(MEAN, metric, filled_R, Estimate.of(means_CD[known_C]), names)
 
 
 def _row(
-    name: str, metric: str, values_R: np.ndarray, means_D: np.ndarray, classes: str | None = None
+    name: str, metric: str, values_R: np.ndarray, mean: Estimate, classes: str | None = None
 ) -> list[Any]:
-    low, high = np.nanpercentile(means_D[1:], [2.5, 97.5])
-    runs = int((~np.isnan(values_R)).sum())
-    return [name, metric, means_D[0], np.nanstd(values_R, ddof=1), low, high, runs, classes]
+    spread, runs = np.nanstd(values_R, ddof=1), int((~np.isnan(values_R)).sum())
+    return [name, metric, mean.value, spread, mean.low, mean.high, runs, classes]
 
 
 def _run_rows(

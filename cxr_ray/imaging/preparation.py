@@ -26,13 +26,13 @@ def reduced(image: np.ndarray, side: int = WORKING_SIDE) -> np.ndarray:
     return image
 
 
-def crop_box(lungs: Lungs, settings: Prepare) -> Box:
-    return lungs.crop if settings.crop == "lungs" else WHOLE_IMAGE
+def crop_box(around_lungs: Box, settings: Prepare) -> Box:
+    return around_lungs if settings.crop == "lungs" else WHOLE_IMAGE
 
 
 def prepare_image(image: np.ndarray, lungs: Lungs, settings: Prepare, size: int) -> np.ndarray:
     """Crop, scale, remove markers, normalise and equalise, each as far as `settings` ask."""
-    box = crop_box(lungs, settings)
+    box = crop_box(lungs.crop, settings)
     pixels = to_square(reduced(image[region(box, image.shape)], 3 * size), size)
     if settings.remove_markers:
         mask = find_markers(reduced(image), lungs)

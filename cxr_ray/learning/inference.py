@@ -30,6 +30,22 @@ def embeddings(network: Network, pixels: Pixels, size: int) -> Tensor:
     return _in_batches(network, network.embed, pixels, size)
 
 
+def feature_maps(network: Network, pixels: Pixels, size: int) -> Tensor:
+    return _in_batches(network, network.maps, pixels, size)
+
+
+@torch.inference_mode()
+def logits_from(network: Network, embeddings_ND: Tensor) -> Tensor:
+    return network.eval().head(embeddings_ND.to(network.hardware.device)).cpu()
+
+
+def grad_cam(network: Network, maps_NDHW: Tensor) -> Tensor:
+    """A heat map for each image and class: the last feature maps, weighted by their gradients."""
+    embeddings_ND = maps_NDHW.mean(dim=(2, 3)).to(network.hardware.device)
+    gradients_NCD = torch.func.vmap(torch.func.jacrev(network.eval().head))(embeddings_ND)
+    return torch.einsum("ncd,ndhw->nchw", gradients_NCD.detach().cpu(), maps_NDHW).relu()
+
+
 @torch.inference_mode()
 def _in_batches(
     network: Network, forward: Callable[[Tensor], Tensor], pixels: Pixels, size: int

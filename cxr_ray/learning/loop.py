@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,17 +12,12 @@ from torch import Tensor
 
 from cxr_ray.learning import inference
 from cxr_ray.learning.augment import augment, to_images
+from cxr_ray.learning.examples import Examples, prevalence, unweighting
 from cxr_ray.learning.network import Network
 from cxr_ray.learning.objectives import Objective
 from cxr_ray.learning.recipes import Phase, Recipe
 from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, is_over, learning_rate
-
-
-@dataclass(frozen=True)
-class Examples:
-    pixels: inference.Pixels
-    labels_NC: Tensor  # 1, 0, or -1 for unknown
-    primary_N: Tensor  # the class that an image counts for in a multi-class task
+from cxr_ray.learning.validation import validation_loss
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,8 @@ def fit(training: Training, resume: Snapshot | None = None) -> list[Epoch]:
         elif state.history and state.history[-1].phase < number:
             network.load_state_dict(state.best_weights)
         while not is_over(phase, number, state.history):
-            history = [*state.history, _epoch(training, number, optimizer, state.history)]
+            with _seeded(network.hardware.device, training.seed + len(state.history)):
+                history = [*state.history, _epoch(training, number, optimizer, state.history)]
             weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
             best = weights if best_epoch(history) is history[-1] else state.best_weights
             state = Snapshot(history, weights, best, optimizer.state_dict()["state"])
@@ -72,17 +69,20 @@ def fit(training: Training, resume: Snapshot | None = None) -> list[Epoch]:
     return state.history
 
 
-def prevalence(labels_NC: Tensor) -> Tensor:
-    """Each class's share of positives among its known labels, kept away from 0 and 1."""
-    return ((labels_NC == 1).sum(dim=0) + 0.5) / ((labels_NC >= 0).sum(dim=0) + 1)
+@contextmanager
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Dropout and noise draw from PyTorch's own generator."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
 
 
 @torch.no_grad()
 def _start_head_at_prevalence(training: Training) -> None:
     """A random head would spend the first steps tearing up the pretrained features."""
-    head = training.network.classifier
+    head, train = training.network.classifier, training.train
     head.weight.zero_()
-    head.bias.copy_(training.objective.logits_of(prevalence(training.train.labels_NC)))
+    head.bias.copy_(training.objective.logits_of(prevalence(train.labels_NC, train.weights_NC)))
 
 
 def _optimizer(network: Network, phase: Phase) -> torch.optim.Optimizer:
@@ -119,7 +119,8 @@ def _epoch(
     steps = min(math.ceil(len(train.pixels) / training.recipe.batch_size), len(train.pixels) // 2)
     batches = np.array_split(rng.permutation(len(train.pixels)), max(steps, 1))
 
-    network.train(phase.trains == "all")  # a frozen backbone keeps its batch statistics too
+    network.train()
+    network.features.train(phase.trains == "all")  # frozen, it keeps its batch statistics too
     total = torch.zeros((), device=device)
     for step, rows in enumerate(batches):
         for group in optimizer.param_groups:
@@ -129,6 +130,7 @@ def _epoch(
             network(augment(images, training.recipe.augmentation, rng)),
             train.labels_NC[rows].to(device),
             train.primary_N[rows].to(device),
+            None if train.weights_NC is None else train.weights_NC[rows].to(device),
         )
         loss.backward()
         optimizer.step()
@@ -137,7 +139,8 @@ def _epoch(
         training.on_progress(len(history) + (step + 1) / len(batches))
 
     val_logits = inference.logits(network, val.pixels, training.size)
-    val_loss = training.objective.loss(val_logits, val.labels_NC, val.primary_N).item()
+    val_logits = val_logits + unweighting(training.objective, train)
+    val_loss = validation_loss(training.objective, val_logits, val)
     train_loss = total.item() / len(batches)
     if not math.isfinite(train_loss + val_loss):
         raise FloatingPointError(

@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,34 +25,57 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: str, classes: int, hardware: Hardware, seed: int = 0) -> None:
+    def __init__(
+        self,
+        architecture: str,
+        classes: int,
+        hardware: Hardware,
+        seed: int = 0,
+        *,
+        hidden: int = 0,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
         self.hardware = hardware
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             densenet = DenseNet(**ARCHITECTURES[architecture], num_classes=classes)
-        self.features: nn.Module = densenet.features
-        self.classifier: nn.Linear = densenet.classifier
+            self.features: nn.Module = densenet.features
+            self.neck, width = nn.Sequential(), densenet.classifier.in_features
+            if hidden:
+                self.neck.extend([nn.Dropout(dropout), nn.Linear(width, hidden), nn.ReLU()])
+            self.classifier = nn.Linear(hidden or width, classes)
         for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def embed(self, images_B1HW: Tensor) -> Tensor:
+    def maps(self, images_B1HW: Tensor) -> Tensor:
         images_B3HW = (images_B1HW - self.mean) / self.std
         with self.hardware.autocast():
             maps_BDHW = self.features(images_B3HW.contiguous(memory_format=torch.channels_last))
-        return torch.relu(maps_BDHW).float().mean(dim=(2, 3))
+        return torch.relu(maps_BDHW).float()
+
+    def embed(self, images_B1HW: Tensor) -> Tensor:
+        return self.maps(images_B1HW).mean(dim=(2, 3))
+
+    def head(self, embeddings_BD: Tensor) -> Tensor:
+        # It stays in float32: bfloat16 logits take so few values that scores would tie.
+        return self.classifier(self.neck(embeddings_BD))
 
     def forward(self, images_B1HW: Tensor) -> Tensor:
-        # The head stays in float32: bfloat16 logits take so few values that scores would tie.
-        return self.classifier(self.embed(images_B1HW))
+        return self.head(self.embed(images_B1HW))
 
 
 def pretrained(
-    architecture: str, weights: bytes | None, classes: int, hardware: Hardware, seed: int = 0
+    architecture: str,
+    weights: bytes | None,
+    classes: int,
+    hardware: Hardware,
+    seed: int = 0,
+    **head: Any,
 ) -> Network:
     """A network with a new head on the content of a weight file, or on random features for None."""
-    network = Network(architecture, classes, hardware, seed)
+    network = Network(architecture, classes, hardware, seed, **head)
     if weights is None:
         return network
     found = _features(weights)

@@ -8,7 +8,18 @@ from torch import Tensor
 
 
 class Objective(Protocol):
-    def loss(self, logits_BC: Tensor, labels_BC: Tensor, primary_B: Tensor) -> Tensor: ...
+    exclusive: bool  # an image has one class
+
+    def loss(
+        self,
+        logits_BC: Tensor,
+        labels_BC: Tensor,
+        primary_B: Tensor,
+        weights_BC: Tensor | None = None,
+    ) -> Tensor: ...
+
+    def targets(self, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
+        """The labels that the scores should match."""
 
     def scores(self, logits_BC: Tensor) -> Tensor: ...
 
@@ -16,12 +27,26 @@ class Objective(Protocol):
 
 
 class Multilabel:
-    def loss(self, logits_BC: Tensor, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
-        known_BC = labels_BC >= 0
+    exclusive = False
+
+    def loss(
+        self,
+        logits_BC: Tensor,
+        labels_BC: Tensor,
+        primary_B: Tensor,
+        weights_BC: Tensor | None = None,
+    ) -> Tensor:
+        known_BC = (labels_BC >= 0).to(logits_BC)
         total = F.binary_cross_entropy_with_logits(
-            logits_BC, (labels_BC == 1).float(), weight=known_BC.float(), reduction="sum"
+            logits_BC,
+            (labels_BC == 1).to(logits_BC),
+            weight=known_BC if weights_BC is None else known_BC * weights_BC,
+            reduction="sum",
         )
         return total / known_BC.sum().clamp(min=1)
+
+    def targets(self, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
+        return labels_BC
 
     def scores(self, logits_BC: Tensor) -> Tensor:
         return logits_BC.sigmoid()
@@ -31,7 +56,15 @@ class Multilabel:
 
 
 class Multiclass:
-    def loss(self, logits_BC: Tensor, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
+    exclusive = True
+
+    def loss(
+        self,
+        logits_BC: Tensor,
+        labels_BC: Tensor,
+        primary_B: Tensor,
+        weights_BC: Tensor | None = None,
+    ) -> Tensor:
         """Cross-entropy for the primary class that pushes down only the known negatives.
 
         A second finding leaves the softmax. An unknown class stays in it without a gradient:
@@ -39,7 +72,12 @@ class Multiclass:
         """
         second_BC = (labels_BC == 1).scatter(1, primary_B.unsqueeze(1), False)
         logits_BC = torch.where(labels_BC < 0, logits_BC.detach(), logits_BC)
-        return F.cross_entropy(logits_BC.masked_fill(second_BC, -torch.inf), primary_B)
+        logits_BC = logits_BC.masked_fill(second_BC, -torch.inf)
+        losses_B = F.cross_entropy(logits_BC, primary_B, reduction="none")
+        return (losses_B if weights_BC is None else losses_B * weights_BC[:, 0]).mean()
+
+    def targets(self, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
+        return F.one_hot(primary_B, labels_BC.shape[1])
 
     def scores(self, logits_BC: Tensor) -> Tensor:
         return logits_BC.softmax(dim=1)

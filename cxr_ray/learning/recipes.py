@@ -13,6 +13,8 @@ class Augmentation:
     zoom: float = 0.0  # share of the size, either way
     brightness: float = 0.0  # pixels are multiplied by 1 ± this
     flip: bool = False
+    shear: float = 0.0  # degrees, either way
+    noise: float = 0.0  # standard deviation, with pixels from 0 to 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,17 +36,30 @@ class Recipe:
     phases: tuple[Phase, ...]
     augmentation: Augmentation
     batch_size: int
+    hidden: int = 0  # width of a dense layer before the last one
+    dropout: float = 0.0  # before that layer
+    class_weights: bool = False
 
     def adjusted(
         self, *, epochs: int | None, learning_rate: float | None, batch_size: int | None
     ) -> "Recipe":
-        """Apply a study's settings to the last phase. No earlier phase is longer than that one."""
-        *earlier, last = self.phases
-        last = replace(
-            last, epochs=epochs or last.epochs, learning_rate=learning_rate or last.learning_rate
+        """Apply a study's settings to the last phase.
+
+        No earlier phase is longer than that one, and one that shared its rate still does.
+        """
+        last = self.phases[-1]
+        epochs, rate = epochs or last.epochs, learning_rate or last.learning_rate
+        phases = tuple(
+            replace(
+                phase,
+                epochs=epochs if phase is last else min(phase.epochs, epochs),
+                learning_rate=rate
+                if phase.learning_rate == last.learning_rate
+                else phase.learning_rate,
+            )
+            for phase in self.phases
         )
-        earlier = [replace(phase, epochs=min(phase.epochs, last.epochs)) for phase in earlier]
-        return replace(self, phases=(*earlier, last), batch_size=batch_size or self.batch_size)
+        return replace(self, phases=phases, batch_size=batch_size or self.batch_size)
 
 
 RECIPES = {
@@ -72,5 +87,18 @@ RECIPES = {
         ),
         augmentation=Augmentation(shift=0.1, degrees=10, brightness=0.2, flip=True),
         batch_size=32,
+    ),
+    # Sections 3.4 and 4 of the paper, which gives one rate and one limit for all its training. The
+    # dense layer's width, the dropout rate and the ranges of the augmentation are ours.
+    "covscreen": Recipe(
+        phases=(
+            Phase(trains="head", optimizer="adam", learning_rate=1e-6, epochs=30, patience=3),
+            Phase(trains="all", optimizer="adam", learning_rate=1e-6, epochs=30, patience=3),
+        ),
+        augmentation=Augmentation(degrees=10, zoom=0.1, flip=True, shear=5, noise=0.01),
+        batch_size=8,
+        hidden=256,
+        dropout=0.3,
+        class_weights=True,
     ),
 }

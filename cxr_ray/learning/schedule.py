@@ -37,7 +37,8 @@ def image_size(phase: Phase, epochs_done: int, full_size: int) -> int:
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
-    return min(history, key=lambda epoch: epoch.val_loss)
+    """Of equals, the last."""
+    return min(reversed(history), key=lambda epoch: epoch.val_loss)
 
 
 def is_over(phase: Phase, number: int, history: list[Epoch]) -> bool:

@@ -2,26 +2,20 @@
 
 import json
 from collections import defaultdict
-from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
+from cxr_ray.learning.cards import CARD, Card, checksum, read_card
 from cxr_ray.learning.loop import Snapshot
 from cxr_ray.learning.network import Network
 from cxr_ray.learning.schedule import Epoch, best_epoch
 
-CARD = "cxr_ray"
 
-
-def dump_model(network: Network, card: dict[str, Any]) -> bytes:
+def dump_model(network: Network, card: Card) -> bytes:
     """The weights, with all else that prediction needs as JSON in the file's header."""
-    return _dump(network.state_dict(), card)
-
-
-def read_card(data: bytes) -> dict[str, Any]:
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    return json.loads(header["__metadata__"][CARD])
+    weights = network.state_dict()
+    return _dump(weights, card | {"checksum": checksum(_dump(weights, {}))})
 
 
 def dump_snapshot(snapshot: Snapshot) -> bytes:
@@ -43,6 +37,6 @@ def load_snapshot(data: bytes) -> Snapshot:
     return Snapshot(history, weights, best, {int(number): state for number, state in parts.items()})
 
 
-def _dump(tensors: dict[str, Tensor], card: dict[str, Any]) -> bytes:
+def _dump(tensors: dict[str, Tensor], card: Card) -> bytes:
     dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(dense, {CARD: json.dumps(card)})

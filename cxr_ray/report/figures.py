@@ -15,11 +15,12 @@ from sklearn.metrics import roc_curve
 from cxr_ray.evaluation.predictions import Predictions, RunId
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c8601a", "#999999"
+MOST_CURVES = 10
 FALSE_RATES = np.linspace(0, 1, 201)
 
 
 def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
-    """Every run's curve, and their mean. None if no run has both labels."""
+    """The first runs' curves, and the mean of all. None if no run has both labels."""
     curves = []
     for run in runs:
         labels_N, scores_N = run.labels_NC[:, column], run.scores_NC[:, column]
@@ -31,10 +32,41 @@ def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
     figure, axes = _figure(2.6, 2.6, "1 − specificity", "Sensitivity")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
     false = np.r_[0, FALSE_RATES]
-    for curve in curves:
+    for curve in curves[:MOST_CURVES]:
         axes.plot(false, np.r_[0, curve], color=BLUE, linewidth=0.6, alpha=0.25)
     axes.plot(false, np.r_[0, np.mean(curves, axis=0)], color=BLUE, linewidth=1.8)
     axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    return _data_uri(figure)
+
+
+def reliability_figure(bins: pd.DataFrame) -> str:
+    figure, axes = _figure(2.6, 2.6, "Probability given", "Share positive")
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
+    axes.plot(bins["score"], bins["observed"], color=BLUE, linewidth=1)
+    areas = 6 + 90 * np.sqrt(bins["predictions"] / bins["predictions"].sum())
+    axes.scatter(bins["score"], bins["observed"], areas, color=BLUE, clip_on=False)
+    axes.set(xlim=(-0.02, 1), ylim=(-0.02, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    return _data_uri(figure)
+
+
+def bucket_figure(rows: pd.DataFrame) -> str:
+    """One class's `similarity`, by what selection did, with the buckets' edges."""
+    figure, axes = _figure(5.5, 2.4, "Similarity to the class's centroid", "Images")
+    edges = np.histogram_bin_edges(rows["similarity"].astype(float), 40)
+    parts = {
+        "Kept": (rows["selected"], BLUE),
+        "Not drawn": (~rows["selected"] & ~rows["discarded"], "#cccccc"),
+        "Below the threshold": (rows["discarded"], ORANGE),
+    }
+    below = np.zeros(len(edges) - 1)
+    for name, (part, colour) in parts.items():
+        top = below + np.histogram(rows.loc[part, "similarity"], edges)[0]
+        axes.stairs(top, edges, baseline=below, fill=True, color=colour, label=name)
+        below = top
+    for edge in rows.groupby("bucket")["similarity"].min().iloc[1:]:
+        axes.axvline(edge, color="black", linewidth=0.7, linestyle="--")
+    axes.legend(frameon=False, loc="upper left")
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     return _data_uri(figure)
 
 

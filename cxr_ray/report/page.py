@@ -1,47 +1,64 @@
 """`report.html`: one file that opens offline."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cxr_ray.evaluation.audit import Audit
+from cxr_ray.evaluation.draws import DRAWS
+from cxr_ray.evaluation.finding import LEAST_GROUPS
 from cxr_ray.evaluation.predictions import Predictions
-from cxr_ray.evaluation.summary import DRAWS
-from cxr_ray.report.figures import learning_figure, roc_figure
-from cxr_ray.report.tables import NO_TEST, TITLES, as_text, mean_note, metric_table
+from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, SOURCE_LIMIT
+from cxr_ray.report import audit_tables, figures, tables
+from cxr_ray.report.gallery import Gallery
+from cxr_ray.report.verdict import Verdict
 from cxr_ray.study.settings import Study
 
 
-def render(
-    *,
-    study: Study,
-    design: str,
-    notes: Sequence[str],
-    metrics: pd.DataFrame,
-    predictions: Sequence[Predictions],
-    history: pd.DataFrame,
-    hardware: Sequence[str],
-    by_source: pd.DataFrame,
-    by_class: pd.DataFrame,
-    by_role: pd.DataFrame,
-) -> str:
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    study: Study
+    design: str
+    notes: Sequence[str]
+    verdict: Verdict
+    methods: str
+    classes: dict[str, int]  # those that get plots, with their columns
+    metrics: pd.DataFrame
+    by_run: pd.DataFrame | None
+    audit: Audit | None
+    predictions: Sequence[Predictions]
+    history: pd.DataFrame
+    hardware: Sequence[str]
+    by_source: pd.DataFrame
+    by_class: pd.DataFrame
+    by_role: pd.DataFrame
+    copies: pd.DataFrame
+    selection: dict[str, pd.DataFrame]
+    gallery: Gallery | None
+
+
+def render(page: Page) -> str:
     templates = Environment(
-        loader=PackageLoader("cxr_ray.report", "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("cxr_ray.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    checks = page.audit.audit if page.audit else None
     return templates.get_template("page.html").render(
-        study=study,
-        design=design,
-        notes=notes,
-        no_test=NO_TEST,
-        draws=DRAWS,
-        results=[
-            (TITLES[metric], metric_table(metrics, metric), mean_note(metrics, metric))
-            for metric in metrics["metric"].unique()
-        ],
-        curves=[(name, roc_figure(predictions, n)) for n, name in enumerate(study.classes)],
-        learning=learning_figure(history),
-        hardware=hardware,
-        by_source=as_text(by_source),
-        by_class=as_text(by_class),
-        by_role=as_text(by_role),
+        vars(page),
+        confounded=set() if checks is None else set(checks.loc[checks["confounded"], "class"]),
+        first_runs=[run for run in page.predictions if run.run.repeat == run.run.seed == 0],
+        limits={
+            "draws": DRAWS,
+            "groups": LEAST_GROUPS,
+            "source": SOURCE_LIMIT,
+            "border": BORDER_LIMIT,
+        },
+        tables=tables,
+        audit_tables=audit_tables,
+        figures=figures,
     )

@@ -1,12 +1,14 @@
 """Metrics as the text that both the page and the terminal show."""
 
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 
-from cxr_ray.evaluation.summary import MEAN, TOP1
+from cxr_ray.evaluation.predictions import RunId
+from cxr_ray.evaluation.summary import MEAN, POOLED, TOP1
 
-UNDEFINED = "undefined"
+UNDEFINED, NONE = "undefined", "–"
 TITLES = {
     "auroc": "AUROC",
     "average_precision": "Average precision",
@@ -23,22 +25,49 @@ TITLES = {
 NO_TEST = "This study has no test set, so it gives models but no figures."
 
 
+def title(metric: str) -> str:
+    return TITLES[metric.removesuffix(POOLED)] + ", pooled" * metric.endswith(POOLED)
+
+
 def metric_table(metrics: pd.DataFrame, metric: str) -> pd.DataFrame:
     rows = metrics[metrics["metric"] == metric].set_index("class")
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
-            TITLES[metric]: list(map(_with_spread, rows["mean"], rows["std"])),
+            title(metric): list(map(_with_spread, rows["mean"], rows["std"])),
             "95% interval": list(map(_interval, rows["ci_low"], rows["ci_high"])),
             "Runs": rows["runs"].astype(str),
         }
     )
+    if "note" in rows and rows["note"].notna().any():
+        table[rows["note"].notna() & rows["mean"].isna()] = NONE
+        table["Audit"] = rows["note"].fillna("")
+    return table
 
 
 def mean_note(metrics: pd.DataFrame, metric: str) -> str:
     names = metrics.set_index(["class", "metric"]).loc[(MEAN, metric), "classes"]
-    if not names:
-        return "No test fold has both positives and negatives of any class."
-    return f"The mean is over {names.replace('|', ', ')}."
+    return f"The mean is over {names.replace('|', ', ')}." if names else ""
+
+
+def fold_table(by_run: pd.DataFrame) -> pd.DataFrame:
+    """As in CoVScreen: each run's mean over all the classes, whatever the audit says."""
+    means = by_run[by_run["class"] == MEAN].pivot(
+        index=list(RunId._fields), columns="metric", values="value"
+    )
+    means = means.rename(columns=lambda name: name.removesuffix(POOLED))
+    means = means.loc[:, ~means.columns.duplicated(keep="last")]  # a pooled one sorts later
+    columns = ["precision", "recall", "f1", TOP1 if TOP1 in means else "accuracy", "auroc"]
+    table = means[columns].map(number).set_axis([str(RunId(*run)) for run in means.index])
+    table.loc[MEAN] = [_with_spread(means[name].mean(), means[name].std()) for name in columns]
+    return table.rename(columns=TITLES).rename_axis(columns=None)
+
+
+def listing(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def number(value: float) -> str:
+    return NONE if math.isnan(value) else f"{value:.3f}"
 
 
 def as_text(counts: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,8 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Column, Table
 
-from cxr_ray.report.tables import NO_TEST, mean_note, metric_table
+from cxr_ray.report.tables import mean_note, metric_table
+from cxr_ray.report.verdict import Verdict
 
 SECONDS_BETWEEN_LINES = 30  # in a log, where a bar cannot be redrawn
 SPEED_WINDOW = 3600
@@ -72,12 +73,14 @@ class Terminal:
             table.add_row(name, *values)
         self._out.print(table)
 
-    def results(self, metrics: pd.DataFrame) -> None:
-        if metrics.empty:
-            self.say(NO_TEST)
-        else:
+    def results(self, metrics: pd.DataFrame, verdict: Verdict) -> None:
+        if not metrics.empty:
             self.table("Class", metric_table(metrics, "auroc"))
             self.say(mean_note(metrics, "auroc"))
+        self._out.print(
+            verdict.headline, style="bold red" if verdict.alarming else "bold", soft_wrap=True
+        )
+        self.say(*(f"- {point}" for point in verdict.points))
 
 
 def _clock(seconds: float) -> str:

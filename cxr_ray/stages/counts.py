@@ -12,6 +12,8 @@ from cxr_ray.imaging.lungs import WHOLE_IMAGE
 from cxr_ray.stages.survey import used
 from cxr_ray.study.settings import Study
 
+NO_CLASS = "None of these"
+
 
 def by_source(images: pd.DataFrame) -> pd.DataFrame:
     """A column per source: listed, each reason for leaving out, and what remains."""
@@ -25,6 +27,13 @@ def by_source(images: pd.DataFrame) -> pd.DataFrame:
         "Images without a patient id": usable.size() - usable["patient"].count(),
     }
     return _with_total(pd.DataFrame(rows).T.fillna(0).astype(int))
+
+
+def copies(images: pd.DataFrame) -> pd.DataFrame:
+    """Duplicates, by the source of the copy that was left out and of the one that stays."""
+    left_out = images.dropna(subset="duplicate_of")
+    stays = left_out["duplicate_of"].map(images.set_index("image_id")["source"])
+    return pd.crosstab(left_out["source"], stays).rename(columns="Kept in {}".format)
 
 
 def by_class(study: Study, images: pd.DataFrame) -> pd.DataFrame:
@@ -50,7 +59,7 @@ def by_role(study: Study, cohort: Cohort, splits: Splits) -> pd.DataFrame:
     }
     if study.select.method == "all":
         del masks["Training part"], masks["Below threshold"]
-    names = [*study.classes, "None of these"]
+    names = [*study.classes, NO_CLASS]
     table = pd.DataFrame(
         {
             name: np.bincount(cohort.primary_N, mask_FN.mean(axis=0), len(names))
@@ -81,7 +90,12 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
             f"{whole:,} of {len(usable):,} images are kept whole: their lungs fill the frame, or "
             "were not found with confidence."
         )
-    if usable["site"].nunique() > 1:
+    if study.task.balance or study.task.most_per_class:
+        notes.append(
+            "This is a subset drawn by class, so accuracy, precision and the probabilities do not "
+            "hold at a natural prevalence."
+        )
+    if usable["site"].nunique() > 1 and not study.audit.enabled:
         notes.append(
             "The figures pool several sources. Where a class comes mostly from one of them, a "
             "network can score well by recognising the source and not the disease."
@@ -138,6 +152,7 @@ def design(study: Study, images: pd.DataFrame) -> str:
     parts = {
         "folds": f"{split.folds} folds {unit}",
         "given": "the sources' own split",
+        "source": f"{', '.join(split.test)} held out",
         "all": "all the data, with no test set",
     }
     factors = [parts[split.kind], _count(split.repeats, "repeat"), _count(seeds, "seed")]

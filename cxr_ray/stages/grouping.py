@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from cxr_ray.catalog.filters import FILTERED
 from cxr_ray.catalog.findings import NORMAL, Findings, in_order, merged
 from cxr_ray.cluster.calls import iterate_apart
 from cxr_ray.cohort.duplicates import LEAST_IN_ONE_PATIENT, LEAST_LIKENESS, find_copies
@@ -19,14 +20,20 @@ DUPLICATE = "duplicate"
 ACROSS_ROLES = "its patient is also in another role"
 
 
-def exposures(context: Context, sketches: Shelf, images: pd.DataFrame) -> pd.Series:
-    """A name for what each readable image shows, given its `picture`. Copies get the same one."""
+def exposures(
+    context: Context, sketches: Shelf, images: pd.DataFrame, own: int | None = None
+) -> pd.Series:
+    """A name for what each readable image shows, given its `picture`. Copies get the same one.
+
+    Copies are sought only for the first `own` rows.
+    """
     readable = images[images["picture"].notna()]
     distinct = readable.drop_duplicates("picture")
+    first = None if own is None else int((distinct.index < own).sum())
     pairs_P2 = np.empty((0, 2), dtype=int)
-    if context.study.prepare.duplicates == "similar" and len(distinct) > 1:
+    if context.study.prepare.duplicates == "similar" and len(distinct) > 1 and first != 0:
         patients_N = pd.factorize(distinct["group"])[0]
-        pairs_P2 = _similar(context, sketches, list(distinct["digest"]), patients_N)
+        pairs_P2 = _similar(context, sketches, list(distinct["digest"]), patients_N, first)
     joined = join_groups(distinct["picture"].to_numpy(), pairs_P2)
     return readable["picture"].map(dict(zip(distinct["picture"], joined, strict=True)))
 
@@ -48,9 +55,12 @@ def group_duplicates(images: pd.DataFrame, exposures: pd.Series, given: bool) ->
     copies = copies[copies.duplicated(keep=False)]
     known, disputed = images["findings"].to_numpy(copy=True), np.full(len(images), None)
     not_seen, pairs = images["not_seen"].to_numpy(), []
+    filtered = (images["excluded"] == FILTERED).to_numpy()
     for _, rows in copies.groupby(copies):
         kept, *others = rows.index
-        known[kept], names = merged(known[rows.index], frozenset().union(*not_seen[rows.index]))
+        # A copy that a filter left out was not relabelled either, so it has no say.
+        telling = [kept, *(other for other in others if not filtered[other])]
+        known[kept], names = merged(known[telling], frozenset().union(*not_seen[telling]))
         disputed[kept] = in_order(names - {NORMAL} or names) or None
         pairs += [(kept, other) for other in others]
     pairs_P2 = np.array(pairs, dtype=int).reshape(-1, 2)
@@ -69,17 +79,15 @@ def group_duplicates(images: pd.DataFrame, exposures: pd.Series, given: bool) ->
 
 
 def _similar(
-    context: Context, sketches: Shelf, digests: list[str], patients_N: np.ndarray
+    context: Context, sketches: Shelf, digests: list[str], patients_N: np.ndarray, first: int | None
 ) -> np.ndarray:
     """Remembered in the store, for the next study of the same images."""
-    memo, name = (
-        sketches.folder / "copies",
-        f"{key_of(digests, patients_N, LEAST_LIKENESS, LEAST_IN_ONE_PATIENT)}.json",
-    )
+    limits = LEAST_LIKENESS, LEAST_IN_ONE_PATIENT
+    memo, name = sketches.folder / "copies", f"{key_of(digests, patients_N, *limits, first)}.json"
     found = memo.manifest(name)
     if not found:
         threads, pairs = max(node.cpus for node in context.cluster.nodes()), []
-        arguments = (sketches, digests, patients_N, threads)
+        arguments = (sketches, digests, patients_N, threads, first)
         with context.terminal.bar("Finding duplicates", 1) as bar:
             for share, more in iterate_apart(context.cluster, _search, *arguments, cpus=threads):
                 pairs += more.tolist()
@@ -89,8 +97,8 @@ def _similar(
 
 
 def _search(
-    sketches: Shelf, digests: list[str], patients_N: np.ndarray, threads: int
+    sketches: Shelf, digests: list[str], patients_N: np.ndarray, threads: int, first: int | None
 ) -> Iterator[tuple[float, np.ndarray]]:
     cv2.setNumThreads(1)
     rows = sketches.get(digests)
-    return find_copies(lambda row: rows[row : row + 1][0], patients_N, threads)
+    return find_copies(lambda row: rows[row : row + 1][0], patients_N, threads, first)

@@ -1,55 +1,54 @@
 """One run, on a worker: go on from its checkpoint, train, and store its model and test scores."""
 
-import io
 from collections.abc import Callable
 
 import numpy as np
 import torch
 
+from cxr_ray.cohort.weighting import training_weights
 from cxr_ray.evaluation.decisions import choose_thresholds
 from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.learning import inference
+from cxr_ray.learning.calibration import Calibration, calibrate
+from cxr_ray.learning.cards import Card, read_card
+from cxr_ray.learning.examples import Examples, prevalence, unweighting
+from cxr_ray.learning.familiarity import SAMPLE, Familiar
 from cxr_ray.learning.hardware import Hardware
-from cxr_ray.learning.loop import Examples, Snapshot, Training, fit, prevalence
+from cxr_ray.learning.loop import Snapshot, Training, fit
 from cxr_ray.learning.network import pretrained
 from cxr_ray.learning.objectives import OBJECTIVES
 from cxr_ray.learning.schedule import share_done
 from cxr_ray.learning.serialise import dump_model, dump_snapshot, load_snapshot
-from cxr_ray.stages.runs import Grid
+from cxr_ray.learning.validation import has_several_sources
+from cxr_ray.stages.runs import Grid, Run
 from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.storage import FORMAT_VERSION, Folder, key_of
 
 
 def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], None]) -> None:
-    study, run, files = grid.study, grid.runs[number], grid.files
+    study, run, files, cohort = grid.study, grid.runs[number], grid.files, grid.cohort
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     hardware = Hardware.detect(study.train.precision)
     recipe, objective, size = recipe_of(study), OBJECTIVES[study.task.kind], study.train.size
     seed = int(key_of(study.split.seed, run.id)[:15], 16)
+    head = {"hidden": recipe.hidden, "dropout": recipe.dropout}
     network = pretrained(
-        study.network.architecture, grid.weights, len(study.classes), hardware, seed
+        study.network.architecture, grid.weights, len(study.classes), hardware, seed, **head
     )
     pixels = grid.pixels.get(grid.digests)
 
-    def examples(rows: np.ndarray) -> Examples:
-        labels, primary = torch.tensor(grid.labels_NC[rows]), torch.tensor(grid.primary_N[rows])
-        return Examples(pixels.subset(rows), labels, primary)
-
-    def scores(rows: np.ndarray) -> np.ndarray:
-        if not len(rows):
-            return np.empty((0, len(study.classes)))
-        # In float32, the scores of a confident model would all round to 1.
-        return objective.scores(
-            inference.logits(network, pixels.subset(rows), size).double()
-        ).numpy()
+    def examples(rows: np.ndarray, weights_NC: torch.Tensor | None = None) -> Examples:
+        labels, primary = torch.tensor(cohort.labels_NC[rows]), torch.tensor(cohort.primary_N[rows])
+        sources = None if study.split.protocol == "paper" else torch.tensor(cohort.sites_N[rows])
+        return Examples(pixels.subset(rows), labels, primary, weights_NC, sources)
 
     checkpoints = files / run.checkpoints
     training = Training(
         network=network,
         recipe=recipe,
         objective=objective,
-        train=examples(run.train_rows),
+        train=examples(run.train_rows, _weights(grid, run)),
         val=examples(run.val_rows),
         size=size,
         seed=seed,
@@ -58,35 +57,79 @@ def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], N
     )
     history = fit(training, _latest(checkpoints))
 
-    thresholds = None
-    if study.task.kind == "multilabel":
-        prevalence_C = prevalence(training.train.labels_NC).numpy()
-        thresholds = choose_thresholds(
-            grid.labels_NC[run.val_rows], scores(run.val_rows), prevalence_C
+    card = _card(grid, run, training)
+    scores_NC = np.empty((0, len(study.classes)))
+    if len(run.test_rows):
+        logits_NC = inference.logits(network, pixels.subset(run.test_rows), size)
+        scores_NC = Calibration(*card["calibration"]).scores(objective, logits_NC).numpy()
+    model = dump_model(network, card)
+    files.write_array(run.scores, scores_NC)
+    files.write(run.model, model)
+    files.commit(
+        run.manifest,
+        [run.scores, run.model],
+        thresholds=card["thresholds"],
+        checksum=read_card(model)["checksum"],
+        history=history,
+        within_sources=has_several_sources(training.val),
+        hardware=f"{hardware.name}, {hardware.precision}",
+    )
+    files.delete(run.checkpoints)
+
+
+def _weights(grid: Grid, run: Run) -> torch.Tensor | None:
+    study, train = grid.study, grid.study.train
+    if not (train.class_weights or train.source_weights or train.class_constants):
+        return None
+    weights_NC = training_weights(
+        grid.cohort,
+        run.train_rows,
+        multiclass=study.task.kind == "multiclass",
+        by_class=bool(train.class_weights),
+        by_source=train.source_weights,
+        constants_C=np.array([train.class_constants.get(name, 1) for name in study.classes]),
+    )
+    return torch.tensor(weights_NC)
+
+
+def _card(grid: Grid, run: Run, training: Training) -> Card:
+    """All that prediction needs beside the weights. None of it comes from the test images."""
+    study, network, objective = grid.study, training.network, training.objective
+    train, val = training.train, training.val
+    sample = np.random.default_rng(training.seed).permutation(len(train.pixels))[:SAMPLE]
+    sample_ND, val_ND = (
+        inference.embeddings(network, pixels, training.size)
+        for pixels in (train.pixels[sample], val.pixels)
+    )
+    logits_NC, unweighting_C = inference.logits_from(network, val_ND), unweighting(objective, train)
+    calibration = calibrate(objective, logits_NC, val, unweighting_C)
+    if objective.exclusive:
+        thresholds = None if train.weights_NC is None else unweighting_C.exp().tolist()
+    else:
+        scores_NC, prevalence_C = (
+            calibration.scores(objective, logits_NC),
+            prevalence(train.labels_NC),
         )
-    card = {
+        thresholds = choose_thresholds(
+            val.labels_NC.numpy(), scores_NC.numpy(), prevalence_C.numpy()
+        )
+    return {
         "format": FORMAT_VERSION,
+        "study": grid.key,
+        "run": run.id,
+        "folds": study.split.folds_per_repeat,
         "architecture": study.network.architecture,
+        "hidden": training.recipe.hidden,
         "task": study.task.kind,
         "classes": study.classes,
         "prepare": study.prepare.of_pixels,
         "imaging_version": IMAGING_VERSION,
-        "size": size,
-        "precision": hardware.precision,
+        "size": training.size,
+        "precision": network.hardware.precision,
+        "calibration": calibration,
         "thresholds": thresholds,
+        "familiar": Familiar.of(sample_ND, val_ND),
     }
-    test_scores = io.BytesIO()
-    np.save(test_scores, scores(run.test_rows))
-    files.write(run.scores, test_scores.getvalue())
-    files.write(run.model, dump_model(network, card))
-    files.commit(
-        run.manifest,
-        [run.scores, run.model],
-        thresholds=thresholds,
-        history=history,
-        hardware=f"{hardware.name}, {hardware.precision}",
-    )
-    files.delete(run.checkpoints)
 
 
 def _save(checkpoints: Folder, snapshot: Snapshot) -> None:

@@ -11,28 +11,28 @@ import pyarrow.compute as pc
 
 from cxr_ray.catalog.listing import UNREADABLE, require_files
 from cxr_ray.catalog.stored import from_table, to_table
-from cxr_ray.catalog.task import exclude_outside_task
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.errors import InputError
-from cxr_ray.imaging.lungs import WHOLE_IMAGE
-from cxr_ray.imaging.preparation import IMAGING_VERSION
+from cxr_ray.imaging.preparation import IMAGING_VERSION, crop_box
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.grouping import exposures, group_duplicates
 from cxr_ray.stages.stock import fill, open_stock, settle_precision
 from cxr_ray.stages.stock_workers import INVERTED, Stock
-from cxr_ray.stages.survey import cohort_of, require_runnable, used
+from cxr_ray.stages.survey import cohort_of, for_task, require_runnable, used
+from cxr_ray.stages.unseen import Origin, group_unseen
 from cxr_ray.study.digests import file_digests
+from cxr_ray.study.folder import IMAGES
+from cxr_ray.study.formats import for_key
 from cxr_ray.study.storage import Folder, key_of
-
-IMAGES = "images.parquet"
 
 
 @dataclass(frozen=True)
 class Prepared:
     context: Context
     images: pd.DataFrame
-    precision: str
+    precision: str | None
     key: str
+    notes: list[str]  # on what a finished model may have seen after all
 
     @cached_property
     def used(self) -> pd.DataFrame:
@@ -41,6 +41,10 @@ class Prepared:
     @cached_property
     def image_ids(self) -> pa.Array:
         return pa.array(self.used["image_id"].to_numpy(object), pa.string())
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return list(self.used["digest"])
 
     @cached_property
     def cohort(self) -> Cohort:
@@ -57,22 +61,29 @@ class Prepared:
 def prepare(context: Context, listed: pd.DataFrame) -> Prepared:
     study, folder = context.study, context.folder
     images = _with_digests(context, listed)
-    settings = study.model_dump(include={"task", "prepare"}), study.network.architecture
-    given = study.split.kind == "given"
-    key = key_of(_content(to_table(images)), settings, given, context.weights, IMAGING_VERSION)
+    settings = for_key(study.model_dump(include={"task", "prepare"})), study.network.architecture
+    given, models = study.split.is_given, context.models
+    weights = models.key if models else context.weights
+    key = key_of(_content(to_table(images)), settings, given, weights, IMAGING_VERSION)
     done = folder.finished("prepare", key)
     if not done:
         require_files(images, study.sources)
-        stock = open_stock(context, settle_precision(context))
+        stock = open_stock(context, None if models else settle_precision(context))
         fill(context, stock, images)
         images = _with_notes(images, stock)
         require_files(images, study.sources)
-        images = group_duplicates(images, exposures(context, stock.sketches, images), given)
-        images = exclude_outside_task(images, study.task)
-        require_runnable(study, images)
+        if models:
+            images, notes = group_unseen(context, stock, images, Origin.of(models))
+        else:
+            shown, notes = exposures(context, stock.sketches, images), []
+            images = group_duplicates(images, shown, given)
+        images = for_task(images, study.task)
+        require_runnable(study, images, trains=not models)
         folder.files.write_table(IMAGES, to_table(images))
-        done = folder.finish("prepare", key, [IMAGES], precision=stock.precision)
-    return Prepared(context, from_table(folder.files.read_table(IMAGES)), done["precision"], key)
+        facts = {"precision": stock.precision, "notes": notes}
+        done = folder.finish("prepare", key, [IMAGES], **facts)
+    images = from_table(folder.files.read_table(IMAGES))
+    return Prepared(context, images, done["precision"], key, done.get("notes", []))
 
 
 def _with_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
@@ -99,9 +110,7 @@ def _with_notes(images: pd.DataFrame, stock: Stock) -> pd.DataFrame:
         [known.get(digest, {}) for digest in images["digest"]],
         columns=["picture", "lungs", "fault"],
     )
-    boxes = notes["lungs"].dropna()
-    if stock.prepared.crop == "none":
-        boxes = boxes.map(lambda _: WHOLE_IMAGE)
+    boxes = notes["lungs"].dropna().map(lambda box: crop_box(box, stock.prepared))
     return _with_faults(images.assign(picture=notes["picture"], box=boxes), notes["fault"].dropna())
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.evaluation.predictions import RunId
 from cxr_ray.study.folder import CHECKPOINTS, RUNS
 from cxr_ray.study.settings import Study
@@ -45,6 +46,6 @@ class Grid:
     files: Folder
     pixels: Shelf
     digests: list[str]
-    labels_NC: np.ndarray
-    primary_N: np.ndarray
+    cohort: Cohort
+    key: str  # of what its runs have in common
     runs: list[Run]

@@ -12,22 +12,25 @@ from cxr_ray.cohort.folds import Fold, Splits, make_folds, splits_table
 from cxr_ray.cohort.splits import Role
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.prepare import Prepared
+from cxr_ray.study.folder import SPLITS
+from cxr_ray.study.formats import for_key
 from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import key_of
 from cxr_ray.study.store import Shelf
-
-SPLITS = "splits.parquet"
 
 
 def select(context: Context, prepared: Prepared) -> Splits:
     study, folder = context.study, context.folder
     folds = list(product(range(study.split.repeats), range(study.split.folds_per_repeat)))
-    key = key_of(prepared.key, prepared.precision, study.model_dump(include={"split", "select"}))
+    settings = for_key(study.model_dump(include={"split", "select"}))
+    key = key_of(prepared.key, prepared.precision, settings)
     if not folder.finished("select", key):
-        if study.select.method == "all":
+        if context.models:
+            making = iter([Fold.of_tests(len(prepared.cohort))])
+        elif study.select.method == "all":
             making = make_folds(prepared.cohort, None, study.split, study.select)
         else:
-            arguments = (prepared.cohort, prepared.stock.embeddings, list(prepared.used["digest"]))
+            arguments = (prepared.cohort, prepared.stock.embeddings, prepared.digests)
             making = iterate_apart(context.cluster, _folds_from_store, *arguments, study)
         made = []
         with context.terminal.bar("Splitting and selecting", len(folds)) as bar:

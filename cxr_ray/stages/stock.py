@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from cxr_ray.cluster.calls import iterate_apart
 from cxr_ray.errors import RunError
+from cxr_ray.imaging.frame import FRAME_VERSION
 from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.stock_workers import Embedder, Stock, prepare_batch, try_network
@@ -18,13 +19,14 @@ from cxr_ray.study.store import Shelf
 RETRIES = 2
 
 
-def open_stock(context: Context, precision: str) -> Stock:
+def open_stock(context: Context, precision: str | None) -> Stock:
     study, store = context.study, Folder.local(context.study.store)
     whole = Prepare(size=study.prepare.size, crop="none")
     embedded = whole if study.prepare.embed == "whole" else study.prepare
     network = [study.network.architecture, key_of(context.weights), precision]
     return Stock(
         sketches=Shelf.of(store, "sketches", IMAGING_VERSION),
+        frames=Shelf.of(store, "frames", IMAGING_VERSION, FRAME_VERSION),
         pixels=Shelf.of(store, "pixels", IMAGING_VERSION, study.prepare.of_pixels),
         embeddings=Shelf.of(store, "embeddings", IMAGING_VERSION, embedded.of_pixels, network),
         prepared=study.prepare,
@@ -43,7 +45,7 @@ def settle_precision(context: Context) -> str:
 
 
 def fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
-    """Every image with a `digest` gets a sketch. Those not excluded get pixels and an embedding."""
+    """Every image with a `digest` gets a sketch. Those not excluded go on the other shelves too."""
     for _ in range(RETRIES):
         with suppress(RunError):  # a lost worker; what the others stored is not done again
             return _fill(context, stock, images)
@@ -58,8 +60,9 @@ def _fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
     needs = pd.DataFrame(
         {
             "sketch": ~digests.isin(set(notes)),
+            "frame": wanted & ~digests.isin(stock.frames.digests()),
             "pixels": wanted & ~digests.isin(stock.pixels.digests()),
-            "embedding": wanted & ~digests.isin(stock.embeddings.digests()),
+            "embedding": wanted & ~digests.isin(stock.embeddings.digests()) & bool(stock.precision),
         }
     )
     todo = files[["path", "digest", "inverted"]].join(needs)[needs.any(axis=1)]
@@ -68,7 +71,7 @@ def _fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
     from cxr_ray.cluster.stream import stream
 
     rows = pa.Table.from_pandas(todo.drop_duplicates("digest"), preserve_index=False)
-    task = partial(prepare_batch, stock)
+    task, actor = partial(prepare_batch, stock), Embedder if todo["embedding"].any() else None
     with context.terminal.bar("Preparing images", len(rows)) as bar:
-        for count in stream(context.cluster, rows, task, Embedder, (stock, context.weights)):
-            bar.advance(count)
+        for done in stream(context.cluster, rows, task, actor, (stock, context.weights)):
+            bar.advance(len(done))

@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from cxr_ray.errors import InputError, RunError
 from cxr_ray.imaging.decode import decode
+from cxr_ray.imaging.frame import frame_features
 from cxr_ray.imaging.likeness import sketch
 from cxr_ray.imaging.limits import UnreadableImage
 from cxr_ray.imaging.lungs import find_lungs
 from cxr_ray.imaging.preparation import prepare_image, reduced
+from cxr_ray.stages.scoring import pixels_column
 from cxr_ray.study.digests import content_digest
 from cxr_ray.study.settings import Network, Prepare
 from cxr_ray.study.storage import key_of
@@ -29,28 +31,33 @@ class Stock:
     """A study's shelves. `sketches` notes a file's `fault`, or its `picture` digest and `lungs`."""
 
     sketches: Shelf
+    frames: Shelf
     pixels: Shelf
     embeddings: Shelf
     prepared: Prepare
     embedded: Prepare
     size: int
     architecture: str
-    precision: str
+    precision: str | None  # None if the study needs no embeddings
 
 
 def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
     """Store what each row needs, and pass on the pixels of those that need an embedding."""
     cv2.setNumThreads(1)
     rows, alike = batch.to_pylist(), stock.embedded.of_pixels == stock.prepared.of_pixels
-    stored = [row["digest"] for row in rows if alike and not (row["sketch"] or row["pixels"])]
+    stored = [
+        row["digest"]
+        for row in rows
+        if alike and not (row["sketch"] or row["frame"] or row["pixels"])
+    ]
     to_embed = dict(zip(stored, stock.pixels.get(stored)[:], strict=True)) if stored else {}
-    sketches, pixels = {}, {}
+    sketches, frames, pixels = {}, {}, {}
     notes: dict[str, Any] = {}
     for row in rows:
         if (digest := row["digest"]) in to_embed:
             continue
         try:
-            image = _read(row["path"], digest, row["inverted"])
+            image = read_listed(row["path"], digest, row["inverted"])
         except UnreadableImage as error:
             notes[digest] = {"fault": str(error)}
             continue
@@ -59,21 +66,24 @@ def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
         if row["sketch"]:
             sketches[digest] = sketch(small, lungs)
             notes[digest] = {"picture": key_of(image.shape, image), "lungs": lungs.crop}
+        if row["frame"]:
+            frames[digest] = frame_features(small, lungs)
         if row["pixels"]:
             pixels[digest] = prepare_image(image, lungs, stock.prepared, stock.size)
         if row["embedding"] and alike and row["pixels"]:
             to_embed[digest] = pixels[digest]
         elif row["embedding"]:
             to_embed[digest] = prepare_image(image, lungs, stock.embedded, stock.size)
-    if pixels:
-        stock.pixels.put(list(pixels), np.stack(list(pixels.values())))
+    for shelf, arrays in ((stock.pixels, pixels), (stock.frames, frames)):
+        if arrays:
+            shelf.put(list(arrays), np.stack(list(arrays.values())))
     if notes:
         stock.sketches.put(list(sketches), np.array(list(sketches.values()), np.uint8), notes)
-    column = [to_embed[d].tobytes() if d in to_embed else None for d in batch["digest"].to_pylist()]
-    return pa.table({"digest": batch["digest"], "pixels": pa.array(column, pa.binary())})
+    column = pixels_column([to_embed.get(row["digest"]) for row in rows])
+    return pa.table({"digest": batch["digest"], "pixels": column})
 
 
-def _read(path: str, digest: str, inverted: bool) -> np.ndarray:
+def read_listed(path: str, digest: str, inverted: bool) -> np.ndarray:
     data = Path(path).read_bytes()
     if content_digest(io.BytesIO(data)) != digest.removesuffix(INVERTED):
         raise RunError(f"{path} changed while it was being prepared; run the command again")
@@ -104,7 +114,7 @@ class Embedder:
 
         torch.set_num_threads(threads)
         self.stock, weights = setup
-        hardware = Hardware.detect(self.stock.precision)
+        hardware = Hardware.detect(self.stock.precision or "auto")
         self.network = pretrained(self.stock.architecture, weights, 1, hardware)
 
     def __call__(self, batch: pa.Table) -> pa.Table:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cxr_ray.catalog.findings import spelled
 from cxr_ray.catalog.listing import list_images, require_files
 from cxr_ray.catalog.task import (
     choose_classes,
@@ -15,9 +16,12 @@ from cxr_ray.catalog.task import (
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.folds import require_enough_groups
 from cxr_ray.cohort.splits import Role
+from cxr_ray.cohort.subsets import drawn
 from cxr_ray.errors import InputError
 from cxr_ray.learning.recipes import RECIPES, Recipe
-from cxr_ray.study.settings import Study
+from cxr_ray.study.settings import Study, Task
+
+NOT_DRAWN = "not drawn for the subset"
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,13 @@ class Survey:
     images: pd.DataFrame
 
 
-def survey(study: Study) -> Survey:
-    images = list_images(study.sources)
-    study = _resolved(study, choose_classes(images, study.task))
-    images = exclude_outside_task(images, study.task)
+def survey(study: Study, trains: bool = True) -> Survey:
+    """A study that trains nothing has its classes from a finished model, named here or not."""
+    images = list_images(
+        study.sources, () if trains else study.classes, study.task.kind == "multiclass"
+    )
+    study = _resolved(study, choose_classes(images, study.task) if trains else study.classes)
+    images = for_task(images, study.task)
     # Without a patient, an image is a group of its own. No source's name holds a '#' or a '/'.
     by_patient = images["source"] + "/" + images["patient"].fillna("").str.casefold()
     images["group"] = by_patient.where(
@@ -37,13 +44,38 @@ def survey(study: Study) -> Survey:
     )
     if study.split.kind == "given":
         images = _with_given_roles(study, images)
+    elif study.split.kind == "source":
+        images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
     return Survey(study, images)
 
 
-def require_runnable(study: Study, images: pd.DataFrame) -> None:
+def for_task(images: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """Leave out what the task cannot use, and what a balanced subset does not draw."""
+    images = exclude_outside_task(images, task)
+    usable = images[images["excluded"].isna()]
+    if len(usable) and (task.balance or task.most_per_class):
+        labels_NC, names_N = label_matrix(usable, task.classes or ()), usable["name"].to_numpy()
+        kept_N = drawn(labels_NC, names_N, task.balance, task.most_per_class)
+        images.loc[usable.index[~kept_N], "excluded"] = NOT_DRAWN
+    return images
+
+
+def require_runnable(study: Study, images: pd.DataFrame, trains: bool = True) -> None:
     require_files(images, study.sources)
+    if not trains:
+        if images["excluded"].notna().all():
+            reasons = (f"{n:,} {reason}" for reason, n in images["excluded"].value_counts().items())
+            raise InputError(
+                f"no image is left to test {', '.join(study.classes)} on: {'; '.join(reasons)}"
+            )
+        return
     require_both_labels(images, study.task)
     require_enough_groups(cohort_of(study, used(images)), study.split)
+    if study.split.kind == "source":
+        try:
+            require_both_labels(images[images["given_role"] == "train"], study.task)
+        except InputError as error:
+            raise InputError(f"without {', '.join(study.split.test)}, {error}") from None
 
 
 def used(images: pd.DataFrame) -> pd.DataFrame:
@@ -56,6 +88,7 @@ def cohort_of(study: Study, images: pd.DataFrame) -> Cohort:
         groups_N=pd.factorize(images["group"], sort=True)[0],
         sources_N=pd.factorize(images["source"], sort=True)[0],
         given_roles_N=given_roles(images),
+        sites_N=pd.factorize(images["site"], sort=True)[0],
     )
 
 
@@ -72,6 +105,11 @@ def recipe_of(study: Study) -> Recipe:
 
 
 def _resolved(study: Study, classes: tuple[str, ...]) -> Study:
+    def constant(item: tuple[str, float]) -> tuple[str, float]:
+        if (name := spelled(item[0], classes, "train.class_constants")) not in classes:
+            raise InputError(f"train.class_constants: {name!r} is no class of this study")
+        return name, item[1]
+
     recipe = recipe_of(study)
     values = study.model_dump()
     values["task"]["classes"] = classes
@@ -80,7 +118,10 @@ def _resolved(study: Study, classes: tuple[str, ...]) -> Study:
         "epochs": recipe.phases[-1].epochs,
         "learning_rate": recipe.phases[-1].learning_rate,
         "batch_size": recipe.batch_size,
+        "class_constants": dict(map(constant, study.train.class_constants.items())),
     }
+    if study.train.class_weights is None:
+        values["train"]["class_weights"] = recipe.class_weights
     for name, source in values["sources"].items():
         source["kind"] = source["kind"] or name
     return Study.model_validate(values)

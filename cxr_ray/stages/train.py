@@ -1,6 +1,5 @@
 """Train: the grid of folds, repeats and seeds, from `splits.parquet` to `predictions.parquet`."""
 
-import io
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
@@ -21,6 +20,8 @@ from cxr_ray.stages.prepare import Prepared
 from cxr_ray.stages.runs import Grid, Run
 from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.folder import CHECKPOINTS, RUNS, RunFolder
+from cxr_ray.study.formats import for_key
+from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import Manifest, key_of
 
 PREDICTIONS, HISTORY = "predictions.parquet", "history.csv"
@@ -34,25 +35,29 @@ class Trained:
     history: pd.DataFrame
     hardware: list[str]
     key: str
+    models: list[list[str]]  # the files that gave each of the predictions
+    within_sources: bool = False  # the epochs were chosen by the loss within sources
+    calibrated: bool = False
 
 
 def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
     study, folder, files = context.study, context.folder, context.folder.files
-    runs = _plan(context, prepared, splits)
+    common = _common_key(context, prepared)
+    runs = _plan(study, splits, common)
     key = key_of(splits.key, [run.key for run in runs])
     finished = folder.finished("train", key)
     _prune(folder, runs)
     if pending := [number for number, run in enumerate(runs) if not files.committed(run.manifest)]:
         finished = None
         folder.discard_from("train")
-        _run(context, prepared, runs, pending)
+        _run(context, prepared, runs, pending, common)
 
     manifests = [files.manifest(run.manifest) or {} for run in runs]
     predictions = []
     for run, manifest in zip(runs, manifests, strict=True):
-        scores_NC = np.load(io.BytesIO(files.read(run.scores)))
+        scores_NC = files.read_array(run.scores)
         labels_NC = prepared.cohort.labels_NC[run.test_rows]
-        called_NC = calls(scores_NC, manifest["thresholds"])
+        called_NC = calls(scores_NC, manifest["thresholds"], study.task.kind == "multiclass")
         predictions.append(Predictions(run.id, run.test_rows, labels_NC, scores_NC, called_NC))
     history = _history(runs, manifests)
     if not finished:
@@ -60,23 +65,30 @@ def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
         files.write_table(PREDICTIONS, table)
         files.write_csv(HISTORY, pa.Table.from_pandas(history))
         folder.finish("train", key, [PREDICTIONS, HISTORY])
-    return Trained(predictions, history, sorted({m["hardware"] for m in manifests}), key)
+    hardware = sorted({manifest["hardware"] for manifest in manifests})
+    models = [[files.at(run.model)] for run in runs]
+    within_sources = any(manifest.get("within_sources", False) for manifest in manifests)
+    calibrated = all(manifest["format"] > 1 for manifest in manifests)
+    return Trained(predictions, history, hardware, key, models, within_sources, calibrated)
 
 
-def _plan(context: Context, prepared: Prepared, splits: Splits) -> list[Run]:
-    study, cohort = context.study, prepared.cohort
-    common = key_of(
-        prepared.used["digest"].to_numpy(object),
-        cohort.labels_NC,
+def _common_key(context: Context, prepared: Prepared) -> str:
+    study = context.study
+    return key_of(
+        prepared.digests,
+        prepared.cohort.labels_NC,
         context.weights,
         study.network.architecture,
-        study.task.model_dump(),
+        for_key(study.task.model_dump()),
         study.prepare.of_pixels,
         IMAGING_VERSION,
-        study.train.model_dump(exclude={"seeds"}),
-        asdict(recipe_of(study)),
+        for_key(study.train.model_dump(exclude={"seeds"})),
+        for_key(asdict(recipe_of(study))),
         study.split.seed,
     )
+
+
+def _plan(study: Study, splits: Splits, common: str) -> list[Run]:
     runs = []
     for fold, roles_N, selected_N in zip(
         splits.folds, splits.roles_FN, splits.selected_FN, strict=True
@@ -99,18 +111,20 @@ def _prune(folder: RunFolder, runs: list[Run]) -> None:
         files.delete(f"{CHECKPOINTS}/{key}")
 
 
-def _run(context: Context, prepared: Prepared, runs: list[Run], pending: list[int]) -> None:
+def _run(
+    context: Context, prepared: Prepared, runs: list[Run], pending: list[int], key: str
+) -> None:
     from cxr_ray.cluster.grid import run_grid
 
-    study, cohort, files = context.study, prepared.cohort, context.folder.files
+    study, files = context.study, context.folder.files
     grid = Grid(
         study=study,
         weights=context.weights,
         files=files,
         pixels=prepared.stock.pixels,
-        digests=list(prepared.used["digest"]),
-        labels_NC=cohort.labels_NC,
-        primary_N=cohort.primary_N,
+        digests=prepared.digests,
+        cohort=prepared.cohort,
+        key=key,
         runs=runs,
     )
     memory = BASE_MEMORY + MEMORY_PER_PIXEL * recipe_of(study).batch_size * study.train.size**2

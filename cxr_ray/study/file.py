@@ -12,10 +12,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from cxr_ray.errors import InputError, nearest
-from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Study
+from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Range, Rule, Study
 
 Keys = tuple[str, ...]
 MAX_BYTES = 1_000_000
+PYDANTIC_STEPS = ("[key]", "[names]", "[range]")  # in the place of an error, but not in the file
 RECORDED_PACKAGES = (
     "cxr-ray",
     "ray",
@@ -69,7 +70,7 @@ def _parse(text: bytes | str, name: str, origins: dict[Keys, str], at: Keys = ()
     """Scalars stay text, for the settings to type: YAML would read `no` as False and `010` as 8."""
 
     def convert(node: yaml.Node, keys: Keys) -> Any:
-        if len(keys) > 5:
+        if len(keys) > 6:
             raise InputError(f"{name}, line {node.start_mark.line + 1}: no setting is this deep")
         if isinstance(node, yaml.SequenceNode):
             return [convert(item, (*keys, str(n))) for n, item in enumerate(node.value)]
@@ -142,7 +143,7 @@ def _apply(override: str, values: dict[str, Any], origins: dict[Keys, str]) -> N
 def _explain(error: ValidationError, name: str, origins: dict[Keys, str]) -> str:
     # A misspelt key also makes the right one missing; the misspelling is the cause.
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    keys = tuple(str(key) for key in problem["loc"] if key != "[key]")
+    keys = tuple(str(key) for key in problem["loc"] if key not in PYDANTIC_STEPS)
     prefixes = (keys[:depth] for depth in range(len(keys), 0, -1))
     origin = next((origins[prefix] for prefix in prefixes if prefix in origins), name)
     dotted = ".".join(keys)
@@ -164,6 +165,9 @@ def _explain(error: ValidationError, name: str, origins: dict[Keys, str]) -> str
 
 def _nearest_key(keys: Keys) -> str:
     """The same key in another section if there is one, or else the most similar in this one."""
+    if keys[0] == "sources" and len(keys) > 3:
+        section = Rule if len(keys) == 5 else Range
+        return ".".join((*keys[:-1], nearest(keys[-1], section.model_fields)))
     known = list(_known_keys(Study, (), source=keys[1] if keys[0] == "sources" else "NAME"))
     moved = [other for other in known if other[-1] == keys[-1] or ".".join(other) == keys[-1]]
     siblings = [other[-1] for other in known if other[:-1] == keys[:-1]]

@@ -11,12 +11,14 @@ from filelock import FileLock, Timeout
 
 from cxr_ray.errors import InputError
 from cxr_ray.study.file import dump_study, local_path
+from cxr_ray.study.formats import as_it_began, recorded_study
 from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Folder, Manifest
+from cxr_ray.study.storage import FORMAT_VERSION, Folder, Manifest
 
 STATE = ".cxr-ray"
 SETTINGS = f"{STATE}/settings.json"
 RUNS, CHECKPOINTS = f"{STATE}/runs", f"{STATE}/checkpoints"
+IMAGES, SPLITS = "images.parquet", "splits.parquet"
 STAGES = ("prepare", "select", "train", "evaluate", "report")
 # The first stage that a change of settings can outdate; `prepare` for those not named.
 FIRST_AFFECTED = {
@@ -24,6 +26,7 @@ FIRST_AFFECTED = {
     "split": "select",
     "train": "train",
     "audit": "evaluate",
+    "report": "report",
     "description": "report",
 }
 
@@ -50,10 +53,12 @@ class RunFolder:
     files: Folder
     update: bool
 
-    def adopt(self, study: Study) -> None:
-        """Record the settings. Finished work under other settings goes only with `--update`."""
+    def adopt(self, study: Study) -> Study:
+        """Record the settings that hold here. Work under other ones goes only with `--update`."""
         recorded = self.files.manifest(SETTINGS)
-        changes = _changes(Study.model_validate(recorded["study"]), study) if recorded else {}
+        if recorded and not self.update:
+            study = as_it_began(study, recorded)
+        changes = _changes(recorded_study(recorded), study) if recorded else {}
         outdating = {name: change for name, change in changes.items() if name != "store"}
         if outdating:
             listed = "; ".join(f"{name} {change}" for name, change in outdating.items())
@@ -62,16 +67,18 @@ class RunFolder:
             self.discard_from(min(stages, key=STAGES.index))
         if changes or not self.files.committed(SETTINGS):
             self.files.write("study.yaml", dump_study(study).encode())
-            self.files.commit(SETTINGS, study=study.model_dump(mode="json"))
+            version = recorded["format"] if recorded and not self.update else FORMAT_VERSION
+            self.files.commit(SETTINGS, study=study.model_dump(mode="json"), format=version)
         elif not self.files.size("study.yaml"):
             self.files.write("study.yaml", dump_study(study).encode())
+        return study
 
     def finished(self, stage: str, key: str) -> Manifest | None:
         """The stage's manifest if its work is there. If not, it and all later stages are gone."""
-        manifest = self.files.committed(_manifest_name(stage))
+        manifest = self.files.committed(manifest_name(stage))
         if manifest and manifest["key"] == key:
             return manifest
-        earlier = self.files.manifest(_manifest_name(stage))
+        earlier = self.files.manifest(manifest_name(stage))
         if earlier and earlier["key"] != key:
             self.require_update(
                 "was made from other images, labels or weights, or by another version"
@@ -80,22 +87,22 @@ class RunFolder:
         return None
 
     def finish(self, stage: str, key: str, files: Iterable[str], **facts: Any) -> Manifest:
-        return self.files.commit(_manifest_name(stage), files, key=key, **facts)
+        return self.files.commit(manifest_name(stage), files, key=key, **facts)
 
     def discard_from(self, stage: str) -> None:
         for later in reversed(STAGES[STAGES.index(stage) :]):
-            self.files.retract(_manifest_name(later))
+            self.files.retract(manifest_name(later))
 
     def require_update(self, reason: str) -> None:
         trained = any((self.files / part).names() for part in (RUNS, CHECKPOINTS))
-        if not self.update and (trained or self.files.manifest(_manifest_name("prepare"))):
+        if not self.update and (trained or self.files.manifest(manifest_name("prepare"))):
             raise InputError(
                 f"{self.files.path} {reason}. Give another --out, or add --update to redo what "
                 "that affects."
             )
 
 
-def _manifest_name(stage: str) -> str:
+def manifest_name(stage: str) -> str:
     return f"{STATE}/{stage}.json"
 
 

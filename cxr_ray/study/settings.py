@@ -10,7 +10,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     field_validator,
     model_validator,
 )
@@ -18,17 +20,16 @@ from pydantic import (
 WEIGHT_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
-def _not_built(value: object) -> object:
-    if str(value).lower() not in ("false", "no", "off", "0", "none"):
-        raise ValueError(f"this version has no such step, so {value!r} cannot be used")
-    return value
+def _listed(value: object) -> object:
+    """One value stands for a list of one."""
+    return () if value is None else value if isinstance(value, list | tuple) else [value]
 
 
 def _default_store() -> str:
     return str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cxr-ray")
 
 
-Off = Annotated[bool, BeforeValidator(_not_built)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Size = Annotated[int, Field(ge=32, le=1024)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -46,6 +47,32 @@ class Section(BaseModel):
     )
 
 
+class Range(Section):
+    min: float | None = None
+    max: float | None = None
+
+
+NamesOrRange = Annotated[
+    Annotated[Names, Tag("[names]")] | Annotated[Range, Tag("[range]")],
+    Discriminator(lambda value: "[range]" if isinstance(value, dict | Range) else "[names]"),
+]
+
+
+class Rule(Section):
+    label: Names = ()
+    """The image has one of these findings."""
+    without: Names = ()
+    """It is known to have none of these."""
+    view: Names = ()
+    """Such as `PA`."""
+    age: Range | None = None
+    """In years, as `{min: 18, max: 65}`. Both ends count, and either may be absent."""
+    severity: NamesOrRange = ()
+    """Names such as `[MILD, MODERATE]`, or a range of scores."""
+    relabel: str | None = Field(default=None, min_length=1)
+    """The one class that these images then have."""
+
+
 class Source(Section):
     kind: str | None = None
     """A reader, such as `nih`, `table` or `folders`. By default, the source's name."""
@@ -61,6 +88,10 @@ class Source(Section):
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
     """For the same: a regular expression that finds the patient in a file's path."""
+    filter: Annotated[tuple[Rule, ...], BeforeValidator(_listed)] = ()
+    """A rule, or a list of them. Only the images that meet all of some rule are used."""
+    relabel: dict[str, str] = {}
+    """New names for findings, as `{old: new}`. Several may share one."""
 
     @field_validator("patient_pattern")
     @classmethod
@@ -79,6 +110,10 @@ class Task(Section):
     """By default, every finding that has both positive and negative images."""
     several_findings: Literal["keep", "exclude"] = "keep"
     """An image with several of the classes counts for the rarest, or is left out."""
+    balance: bool = False
+    """Draw equally many images of every class, before the split, as CoVScreen does."""
+    most_per_class: Count | None = None
+    """Draw at most this many images of a class, before the split."""
 
 
 class Prepare(Section):
@@ -128,8 +163,10 @@ class Select(Section):
 
 
 class Split(Section):
-    kind: Literal["folds", "given", "all"] = "folds"
-    """Cross-validation, the sources' own split, or no test set (for a final model)."""
+    kind: Literal["folds", "given", "source", "all"] = "folds"
+    """Cross-validation, the sources' own split, whole sources as the test set, or no test set."""
+    test: Names = ()
+    """For `kind: source`: the sources to hold out."""
     folds: int = Field(default=5, ge=2, le=100)
     """The number of folds."""
     repeats: int = Field(default=1, ge=1, le=100)
@@ -142,10 +179,17 @@ class Split(Section):
     """`paper` selects first and then splits by image, which leaks. Only to compare with it."""
 
     @model_validator(mode="after")
-    def _paper_has_folds(self) -> Self:
+    def _fits_its_kind(self) -> Self:
+        if (self.kind == "source") != bool(self.test):
+            raise ValueError("to hold sources out, give both `kind: source` and `test: [NAME]`")
         if self.protocol == "paper" and self.kind != "folds":
             raise ValueError("protocol: paper needs kind: folds")
         return self
+
+    @property
+    def is_given(self) -> bool:
+        """Whether each image comes with its role."""
+        return self.kind in ("given", "source")
 
     @property
     def folds_per_repeat(self) -> int:
@@ -153,16 +197,22 @@ class Split(Section):
 
 
 class Train(Section):
-    recipe: Literal["fast", "varpedis"] = "fast"
-    """`varpedis` is the paper's Algorithm 2."""
+    recipe: Literal["fast", "varpedis", "covscreen"] = "fast"
+    """Ours, or one of the two papers'."""
     size: Size = 224
     """Side of the images that the network sees."""
     epochs: Count | None = None
     """The most epochs in any phase. By default, the recipe's."""
     learning_rate: float | None = Field(default=None, gt=0)
-    """Of the last phase. By default, the recipe's."""
+    """Of the last phase, and of any that shares its rate. By default, the recipe's."""
     batch_size: int | None = Field(default=None, ge=2)
     """By default, the recipe's."""
+    class_weights: bool | None = None
+    """Weigh each class by the inverse of its size. By default, as the recipe does."""
+    class_constants: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """A further factor on the weight of a class, as `{COVID-19: 2}`."""
+    source_weights: bool = False
+    """Weigh images so that their source says nothing about their label."""
     seeds: int = Field(default=1, ge=1, le=100)
     """Trainings on each fold."""
     precision: Precision = "auto"
@@ -170,8 +220,13 @@ class Train(Section):
 
 
 class Audit(Section):
-    enabled: Off = False
-    """Only `false` in this version."""
+    enabled: bool = True
+    """Test each class for shortcuts, subgroups and calibration."""
+
+
+class Report(Section):
+    images: bool = True
+    """`false` leaves all patients' images and ids out of the report."""
 
 
 class Study(Section):
@@ -186,6 +241,7 @@ class Study(Section):
     split: Split = Split()
     train: Train = Train()
     audit: Audit = Audit()
+    report: Report = Report()
     store: str = Field(default_factory=_default_store, min_length=1)
     """Where studies share pixels and embeddings. By default `$XDG_CACHE_HOME/cxr-ray`."""
 
@@ -195,6 +251,15 @@ class Study(Section):
             raise ValueError(
                 f"prepare.size ({self.stored_size}) is less than train.size ({self.train.size}); "
                 "raise it too"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _holds_out_some_sources(self) -> Self:
+        if not set(self.split.test) < set(self.sources):
+            raise ValueError(
+                f"split.test must name some of the sources ({', '.join(self.sources)}), and leave "
+                "one to train on"
             )
         return self
 

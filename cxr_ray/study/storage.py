@@ -19,7 +19,7 @@ from pyarrow.fs import FileSelector, FileSystem, FileType, LocalFileSystem
 
 from cxr_ray.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Manifest = dict[str, Any]
 
 
@@ -80,6 +80,14 @@ class Folder:
             elif kind == FileType.File:
                 self.filesystem.delete_file(self.at(name))
 
+    def read_array(self, name: str) -> np.ndarray:
+        return np.load(io.BytesIO(self.read(name)))
+
+    def write_array(self, name: str, array: np.ndarray) -> None:
+        data = io.BytesIO()
+        np.save(data, array)
+        self.write(name, data.getvalue())
+
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         return pq.ParquetFile(pa.BufferReader(self.mapped(name))).read(columns)
 
@@ -89,11 +97,7 @@ class Folder:
         self.write(name, sink.getvalue())
 
     def write_csv(self, name: str, table: pa.Table) -> None:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(table.column_names)
-        writer.writerows([_cell(value) for value in row.values()] for row in table.to_pylist())
-        self.write(name, text.getvalue().encode())
+        self.write(name, csv_bytes(table))
 
     def commit(self, name: str, files: Iterable[str] = (), **facts: Any) -> Manifest:
         """Declare these files whole. This is the last step of any piece of work."""
@@ -124,6 +128,14 @@ class Folder:
         for file in (self.manifest(name) or {"files": ()})["files"]:
             self.delete(file)
         self.delete(name)
+
+
+def csv_bytes(table: pa.Table) -> bytes:
+    text = io.StringIO()
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(_cell, row) for row in (table.column_names, *rows))
+    return text.getvalue().encode()
 
 
 def _cell(value: object) -> object:

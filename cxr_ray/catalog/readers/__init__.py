@@ -30,6 +30,7 @@ class Reader(NamedTuple):
     options: tuple[str, ...] = ()  # the settings that only some readers take
 
 
+OWN_KINDS = ("table", "folders", "dicom")  # the others each stand for one published set
 FOLDER_OPTIONS = ("label", "patient_pattern")
 READERS = {
     "table": Reader(table.read, UNKNOWN, options=("finding_columns",)),

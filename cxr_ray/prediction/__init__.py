@@ -1,0 +1,1 @@
+"""Finished models on new files: `cxr-ray predict` and `cxr_ray.load_model`."""

@@ -1,0 +1,61 @@
+"""From the paths that a user names to the pixels that training would have made of them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from cxr_ray.catalog.entry import Entry, reason_not_frontal
+from cxr_ray.catalog.files import IMAGE_SUFFIXES, walk
+from cxr_ray.catalog.findings import Findings
+from cxr_ray.catalog.headers import read_header, with_header
+from cxr_ray.errors import InputError
+from cxr_ray.imaging.decode import decode
+from cxr_ray.imaging.limits import UnreadableImage
+from cxr_ray.imaging.lungs import find_lungs
+from cxr_ray.imaging.preparation import crop_box, prepare_image, reduced
+from cxr_ray.stages.scoring import pixels_column
+from cxr_ray.study.settings import Prepare
+
+NO_CHEST = "no upright frontal chest was found"
+FOUND = pa.schema({"box": pa.list_(pa.float64()), "doubt": pa.string(), "error": pa.string()})
+
+
+def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """Each named file, and below each named folder the images and the DICOM files of any name."""
+    files = []
+    for path in (os.fspath(path) for path in paths):
+        if os.path.isdir(path):
+            below = (os.path.join(*file) for file in walk(Path(path)))
+            found = [f for f in below if f.lower().endswith(IMAGE_SUFFIXES) or read_header(f)]
+            if not found:
+                raise InputError(f"{path}: found no images in this folder")
+            files += found
+        elif os.path.isfile(path):
+            files.append(path)
+        else:
+            raise InputError(f"{path}: there is no such file or folder")
+    return files
+
+
+def prepare_files(settings: Prepare, batch: pa.Table) -> pa.Table:
+    """Add each `path`'s `pixels`, crop `box` and any `doubt`, or else its `error`."""
+    assert settings.size
+    pixels: list[np.ndarray | None] = []
+    rows: list[dict[str, object]] = []
+    for path in batch["path"].to_pylist():
+        try:
+            image = decode(Path(path).read_bytes())
+        except (UnreadableImage, OSError) as error:
+            pixels.append(None)
+            rows.append({"error": getattr(error, "strerror", None) or str(error)})
+            continue
+        lungs = find_lungs(reduced(image))
+        pixels.append(prepare_image(image, lungs, settings, settings.size))
+        by_header = reason_not_frontal(with_header(Entry(path, path, path, Findings())))
+        doubt = by_header or (None if lungs.is_chest else NO_CHEST)
+        rows.append({"box": crop_box(lungs.crop, settings), "doubt": doubt})
+    found = pa.Table.from_pylist(rows, FOUND)
+    return found.append_column("row", batch["row"]).append_column("pixels", pixels_column(pixels))

@@ -1,0 +1,80 @@
+"""The audit and the confusion matrix as text for the page."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cxr_ray.evaluation.finding import LEAST_GROUPS
+from cxr_ray.evaluation.predictions import Predictions
+from cxr_ray.report.tables import NONE, number
+
+POOLED_CHECKS = {"pooled": "Model", "source": "Source", "border": "Frame", "metadata": "Metadata"}
+WITHIN_CHECKS = {
+    "within_source": "Model",
+    "within_source_view": "Model, same view",
+    "border_within_source": "Frame",
+    "metadata_within_source": "Metadata",
+    "gain_over_border": "Gain over frame",
+    "gain_over_metadata": "Gain over metadata",
+}
+WORST_CHECKS = {"worst_group_auroc": "Lowest AUROC", "worst_group_miss_rate": "Highest miss rate"}
+RATES = {"auroc": "AUROC", "miss_rate": "Miss rate", "false_alarm_rate": "False alarms"}
+
+
+class Confusion(NamedTuple):
+    counts: pd.DataFrame  # what images have, by what they are called
+    shares: np.ndarray  # of the images in the row
+
+
+def checks_table(audit: pd.DataFrame, checks: dict[str, str]) -> pd.DataFrame:
+    """A cell's lines are its value, its interval, and any detail."""
+    rows = audit[audit["check"].isin(checks)]
+    figures = map(_with_interval, rows["value"], rows["ci_low"], rows["ci_high"])
+    details = rows["detail"].fillna("")
+    cells = [f"{figure}\n{detail}".strip() for figure, detail in zip(figures, details, strict=True)]
+    table = rows.assign(cell=cells).pivot(index="class", columns="check", values="cell")
+    table = table.loc[rows["class"].unique(), [check for check in checks if check in table]]
+    return table.rename(columns=checks)
+
+
+def subgroup_text(rows: pd.DataFrame) -> pd.DataFrame:
+    large = rows["judged"]
+    names = rows["attribute"] + ": " + rows["subgroup"] + np.where(large, "", " *")
+    table = {
+        title: [
+            f"{n:,}\n{groups:,} patients"
+            for n, groups in zip(rows[f"{label}s"], rows[f"{label}_groups"], strict=True)
+        ]
+        for title, label in (("Positives", "positive"), ("Negatives", "negative"))
+    }
+    for name, title in RATES.items():
+        table[title] = list(
+            map(_with_interval, *(rows[name + end] for end in ("", "_low", "_high")))
+        )
+    return pd.DataFrame(table, index=names)
+
+
+SMALL_NOTE = (
+    f"* Too small to judge by AUROC: under {LEAST_GROUPS} patients with the class, or without."
+)
+
+
+def confusion(runs: Sequence[Predictions], classes: dict[str, int], multiclass: bool) -> Confusion:
+    """An image counts in every cell that applies to it."""
+    names, sides = list(classes), []
+    for field in ("labels_NC", "called_NC"):
+        values_NC = np.concatenate([getattr(run, field) for run in runs])[:, list(classes.values())]
+        none_N1 = (values_NC == 0).all(axis=1, keepdims=True)
+        sides.append(values_NC == 1 if multiclass else np.hstack([values_NC == 1, none_N1]))
+    names += [] if multiclass else ["None of these"]
+    counts = sides[0].T.astype(int) @ sides[1]
+    return Confusion(
+        pd.DataFrame(counts, names, names), counts / sides[0].sum(axis=0).clip(1)[:, None]
+    )
+
+
+def _with_interval(value: float, low: float, high: float) -> str:
+    return NONE if math.isnan(value) else f"{number(value)}\n{low:.2f} to {high:.2f}"

@@ -1,0 +1,54 @@
+"""What a worker, or a lone process, does to get finished models' answers for batches of pixels."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+
+class Request(NamedTuple):
+    models: list[str]
+    size: int  # of the pixels
+    heat: bool = False
+
+
+class Scorer:
+    """Swaps a batch's `pixels` for `scores`, `distance` and `heat`. Null pixels give nulls."""
+
+    def __init__(self, request: Request, threads: int | None = None) -> None:
+        import torch  # only here, so that the driver and the decoding tasks never load it
+
+        from cxr_ray.learning.ensemble import Ensemble
+
+        if threads:
+            torch.set_num_threads(threads)
+        self.request = request
+        self.ensemble = Ensemble([Path(path).read_bytes() for path in request.models])
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        rows, size = batch.to_pylist(), self.request.size
+        if readable := [row for row in rows if row["pixels"]]:
+            pixels = np.frombuffer(b"".join(row["pixels"] for row in readable), np.uint8)
+            answer = self.ensemble(pixels.reshape(-1, size, size), self.request.heat)
+            for n, row in enumerate(readable):
+                row["scores"], row["distance"] = answer.scores_NC[n], float(answer.distance_N[n])
+                row["heat"] = None if answer.heat_NCHW is None else answer.heat_NCHW[n].ravel()
+        kinds = {
+            "scores": pa.list_(pa.float64()),
+            "distance": pa.float64(),
+            "heat": pa.list_(pa.float32()),
+        }
+        for name, kind in kinds.items():
+            batch = batch.append_column(name, pa.array([row.get(name) for row in rows], kind))
+        return batch.drop_columns("pixels")
+
+
+def pixels_column(images: list[np.ndarray | None]) -> pa.Array:
+    return pa.array([None if image is None else image.tobytes() for image in images], pa.binary())
+
+
+def heat_maps(values: list[float], classes: int) -> np.ndarray:
+    """A row's `heat`, as a square for each class."""
+    side = round((len(values) / classes) ** 0.5)
+    return np.array(values, dtype=np.float32).reshape(classes, side, side)

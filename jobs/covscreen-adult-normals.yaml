@@ -1,0 +1,11 @@
+# cxr-ray run jobs/covscreen-adult-normals.yaml --out runs/covscreen-adult-normals --set sources.NAME.path=…
+description: CoVScreen's Table 7, setting 1, adults' normals against COVID-19.
+sources:
+  nih: {path: ../data/nih, filter: {label: No Finding, age: {min: 18}}}
+  # Add the paper's other COVID-19 sets alike: figure1, covidgr, and folders with a label.
+  cohen: {path: ../data/cohen, filter: {label: COVID-19, relabel: COVID-19}}
+  hannover: {path: ../data/hannover, filter: {relabel: COVID-19}}
+task: {kind: multiclass, classes: [No Finding, COVID-19], balance: true, most_per_class: 1580}
+prepare: {crop: none, normalise: true, clahe: true, remove_markers: true}
+split: {kind: folds, folds: 5, val: 0.125}
+train: {recipe: covscreen, size: 224}

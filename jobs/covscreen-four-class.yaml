@@ -1,0 +1,16 @@
+# cxr-ray run jobs/covscreen-four-class.yaml --out runs/covscreen-four-class --set sources.NAME.path=…
+description: The four classes of the studies that CoVScreen criticises, three of them children's.
+sources:
+  kermany:
+    path: ../data/kermany
+    filter:
+      - {label: No Finding, relabel: No Finding}
+      - {label: Bacterial Pneumonia, relabel: Bacterial Pneumonia}
+      - {label: Viral Pneumonia, relabel: Viral Pneumonia}
+  # Add the paper's other COVID-19 sets alike: figure1, covidgr, and folders with a label.
+  cohen: {path: ../data/cohen, filter: {label: COVID-19, relabel: COVID-19}}
+  hannover: {path: ../data/hannover, filter: {relabel: COVID-19}}
+task: {kind: multiclass, classes: [No Finding, Bacterial Pneumonia, Viral Pneumonia, COVID-19], balance: true}
+prepare: {crop: none, normalise: true, clahe: true, remove_markers: true}
+split: {kind: folds, folds: 5, val: 0.125}
+train: {recipe: covscreen, size: 224}

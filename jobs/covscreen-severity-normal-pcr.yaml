@@ -1,0 +1,10 @@
+# cxr-ray run jobs/covscreen-severity-normal-pcr.yaml --out runs/covscreen-severity-normal-pcr --set sources.NAME.path=…
+description: CoVScreen's Table 5, setting 1, normal against COVID-19 graded NORMAL-PCR+.
+sources:
+  covidgr:
+    path: ../data/covidgr
+    filter: [{label: No Finding}, {severity: NORMAL-PCR+}]
+task: {kind: multiclass, classes: [No Finding, COVID-19], balance: true}
+prepare: {crop: none, normalise: true, clahe: true, remove_markers: true}
+split: {kind: folds, folds: 5, val: 0.125}
+train: {recipe: covscreen, size: 224}

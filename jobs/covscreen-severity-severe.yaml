@@ -1,0 +1,10 @@
+# cxr-ray run jobs/covscreen-severity-severe.yaml --out runs/covscreen-severity-severe --set sources.NAME.path=…
+description: CoVScreen's Table 5, setting 4, normal against COVID-19 graded SEVERE.
+sources:
+  covidgr:
+    path: ../data/covidgr
+    filter: [{label: No Finding}, {severity: SEVERE}]
+task: {kind: multiclass, classes: [No Finding, COVID-19], balance: true}
+prepare: {crop: none, normalise: true, clahe: true, remove_markers: true}
+split: {kind: folds, folds: 5, val: 0.125}
+train: {recipe: covscreen, size: 224}

@@ -1,0 +1,15 @@
+# cxr-ray run jobs/covscreen-three-class.yaml --out runs/covscreen-three-class --set sources.NAME.path=…
+description: The three classes of the studies that CoVScreen criticises, two of them children's.
+sources:
+  kermany:
+    path: ../data/kermany
+    filter:
+      - {label: No Finding, relabel: No Finding}
+      - {label: Pneumonia, relabel: Pneumonia}
+  # Add the paper's other COVID-19 sets alike: figure1, covidgr, and folders with a label.
+  cohen: {path: ../data/cohen, filter: {label: COVID-19, relabel: COVID-19}}
+  hannover: {path: ../data/hannover, filter: {relabel: COVID-19}}
+task: {kind: multiclass, classes: [No Finding, Pneumonia, COVID-19], balance: true}
+prepare: {crop: none, normalise: true, clahe: true, remove_markers: true}
+split: {kind: folds, folds: 5, val: 0.125}
+train: {recipe: covscreen, size: 224}

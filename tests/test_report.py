@@ -1,0 +1,148 @@
+"""A confounded study from end to end, and its report in a real browser."""
+
+import re
+import shutil
+
+import cv2
+import pandas as pd
+import pytest
+from conftest import read_rows, stamps, tiny_study, write_rows
+from playwright.sync_api import sync_playwright
+
+import cxr_ray
+from cxr_ray.demo.study import write_phantoms
+from cxr_ray.study.storage import Folder
+
+pytestmark = pytest.mark.usefixtures("one_ray")
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+HOSTILE = "=<img src=x onerror=alert(1)>"
+SECRET = "Mrs-Secret"
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """One source, in which a mark in the corner is all there is to a class."""
+    root = tmp_path_factory.mktemp("marked")
+    write_phantoms(Folder.local(str(root)), patients=70, size=64)
+    rows = read_rows(root / "labels.csv")
+    for row in rows:
+        film, number = cxr_ray.read_image(root / row["path"]), int(row["patient"][1:])
+        if number % 2:
+            film[1:6, 1:6] = 255
+            row["labels"] = f"{row['labels']}|{HOSTILE}".removeprefix("No Finding|")
+        row["path"] = row["path"].replace("images/", f"{SECRET}<b>")
+        row["patient"] = SECRET + row["patient"]
+        row["view"] = row["severity"] = HOSTILE if number % 3 else "PA"
+        cv2.imwrite(str(root / row["path"]), film)
+    shutil.copy(root / rows[0]["path"], root / f"{SECRET}.png")
+    return tiny_study(
+        write_rows(root / "marked.csv", [*rows, rows[0] | {"path": f"{SECRET}.png"}]),
+        root / "store",
+        description=HOSTILE,
+        prepare={"crop": "none"},
+        select={"method": "varpedis", "buckets": 2, "per_bucket": 8, "keep_all_up_to": 3},
+        train={"size": 32, "epochs": 8, "batch_size": 8, "learning_rate": 0.01},
+        report={},
+    )
+
+
+@pytest.fixture(scope="module")
+def finished(study, tmp_path_factory):
+    return cxr_ray.run(study, tmp_path_factory.mktemp("run")).folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+def opened(browser, folder, width=1100):
+    """The page, which must load no other file and run no script."""
+    page, events = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+    page.on("request", lambda request: events.append(request.url))
+    page.on("console", lambda message: events.append(message.text))
+    page.on("dialog", lambda dialog: events.append(dialog.message) or dialog.dismiss())
+    page.goto((folder / "report.html").as_uri())
+    assert [event for event in events if not event.startswith("data:")] == [page.url]
+    return page
+
+
+def test_the_mark_is_caught_in_the_tables_the_terminal_and_the_model(finished, study, capsys):
+    audit = pd.read_csv(finished / "audit.csv")
+    assert list(audit)[:4] == ["class", "check", "value", "confounded"]
+    assert set(audit[audit["confounded"]]["class"]) == {f"'{HOSTILE}"}
+    metrics = pd.read_csv(finished / "metrics.csv").set_index(["class", "metric"])
+    assert metrics["mean"][f"'{HOSTILE}", "auroc_pooled"] > 0.8
+    assert pd.isna(metrics["mean"][f"'{HOSTILE}", "auroc"])
+    assert HOSTILE not in metrics["classes"]["mean", "auroc"]
+    cxr_ray.run(study, finished)
+    assert f"not shown to use the lungs for {HOSTILE}" in capsys.readouterr().out
+    (caution,) = cxr_ray.load_model(finished).cautions
+    assert caution.startswith(f"{HOSTILE} is confounded: within ward the frame predicts it")
+
+
+def test_no_cell_of_any_table_starts_a_formula(finished):
+    tables = list(finished.glob("*.csv"))
+    cells = {cell for table in tables for row in read_rows(table) for cell in row.values()}
+    assert len(tables) == 6 and f"'{HOSTILE}" in cells
+    assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
+
+
+def test_the_verdict_comes_first_and_every_picture_shows(browser, finished):
+    page = opened(browser, finished)
+    headings = page.locator("h2").all_inner_texts()
+    assert headings[0] == f"The model is not shown to use the lungs for {HOSTILE}."
+    assert headings[1:] == ["Results", "Audit", "Right and wrong cases", "Data", "Methods"]
+    assert page.locator("#verdict").bounding_box()["y"] < 300
+    assert page.locator("b, script, [onerror]").count() == 0
+    pictures = page.locator("img").evaluate_all("all => all.map(i => [i.alt, i.naturalWidth])")
+    assert all(width for _, width in pictures)
+    kinds = {re.match(r"[\w-]+", alt)[0] for alt, _ in pictures}
+    assert kinds > {
+        "ROC",
+        "Reliability",
+        "Found",
+        "Missed",
+        "False",
+        "Grad-CAM",
+        "Nearest",
+        "Before",
+        "After",
+        "Similarities",
+        "Kept",
+        "Not",
+    }
+
+
+def test_a_wrong_cases_neighbour_is_one_that_its_model_was_trained_on(browser, finished):
+    splits = pd.read_parquet(finished / "splits.parquet")
+    fold_of = splits[splits["role"] == "test"].set_index("image_id")["fold"]
+    trained = set(splits[splits["selected"]][["fold", "image_id"]].itertuples(index=False))
+    strips = opened(browser, finished).locator(".strip:has(img[alt^=Nearest])").all()
+    assert strips
+    for case, _, neighbour in (strip.locator("small").all_text_contents() for strip in strips):
+        assert (fold_of[case], neighbour) in trained
+
+
+def test_it_fits_a_phone_and_prints_in_full(browser, finished):
+    page = opened(browser, finished, width=360)
+    page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page = opened(browser, finished, width=700)  # A4, less its margins
+    folded = page.locator("details:not([open]) table").first
+    assert not folded.evaluate("table => table.checkVisibility()")
+    page.emulate_media(media="print")
+    assert folded.evaluate("table => table.checkVisibility()")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700
+
+
+def test_the_switch_leaves_out_every_patients_image_and_id(finished, study, tmp_path):
+    shared = shutil.copytree(finished, tmp_path / "shared")
+    cxr_ray.run(study, shared, overrides=["report.images=false"], update=True)
+    assert stamps(shared / "models") == stamps(finished / "models")
+    for private in (SECRET, "image/jpeg"):
+        assert private in (finished / "report.html").read_text()
+        assert private not in (shared / "report.html").read_text()
