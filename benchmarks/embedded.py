@@ -1,4 +1,4 @@
-"""A study's cohort and stored embeddings, for benchmarks that fit probes."""
+"""A study's images and stored embeddings, for benchmarks that fit probes."""
 
 from pathlib import Path
 from typing import Any
@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 
 from cxr_ray.cluster.start import Cluster
-from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.context import Context
-from cxr_ray.stages.prepare import prepare
+from cxr_ray.stages.prepare import Prepared, prepare
 from cxr_ray.stages.survey import survey
 from cxr_ray.study.file import load_study
 from cxr_ray.study.folder import RunFolder, claim
 from cxr_ray.study.weights import read_weights
 
 
-def embedded(study: dict[str, Any], out: Path) -> tuple[Cohort, np.ndarray]:
+def embedded(study: dict[str, Any], out: Path) -> tuple[Prepared, np.ndarray]:
     found = survey(load_study(study))
     weights = read_weights(found.study.network.weights)
     with claim(out) as files, Cluster() as cluster:
         folder = RunFolder(files, update=False)
         context = Context(folder.adopt(found.study), weights, folder, cluster, Terminal())
         prepared = prepare(context, found.images)
-        return prepared.cohort, prepared.stock.embeddings.get(prepared.digests)[:]
+        return prepared, prepared.stock.embeddings.get(prepared.digests)[:]

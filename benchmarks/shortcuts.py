@@ -69,7 +69,8 @@ def main(data: str, runs: str) -> None:
     print("| Arm | Pooled AUROC | Within Cohen | Difference | Negatives | Difference | Cases |")
     for name, arm in ARMS.items():
         study = {"sources": sources, "task": {"classes": ["COVID-19"]}, "prepare": arm.prepare}
-        cohort, embeddings = embedded(study, Path(runs, "-".join(arm.prepare) or "default"))
+        prepared, embeddings = embedded(study, Path(runs, "-".join(arm.prepare) or "default"))
+        cohort = prepared.cohort
         predictions = probe(arm, cohort, embeddings)
         finding = Finding(predictions, 0, Draws.of(predictions, cohort.groups_N))
         missed, called = finding.error_rates(cohort.sites_N == COHEN)

@@ -42,7 +42,7 @@ def main(nih: str) -> None:
 
     classes = f"task.classes=[{', '.join(NIH_FINDINGS)}]"
     found = survey(load_study(JOB, [f"sources.nih.path={nih}", "sources.cohen=null", classes]))
-    study, cohort = found.study, cohort_of(found.study, found.images)
+    study, cohort = found.study, cohort_of(found.study, found.images.assign(excluded=None))
     lap(f"Read {len(cohort):,} rows")
 
     rng = np.random.default_rng(0)

@@ -6,20 +6,34 @@ from typing import TYPE_CHECKING, Any
 from cxr_ray.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from cxr_ray.cohort.varpedis import varpedis
+    from cxr_ray.cohort.selection import varpedis
+    from cxr_ray.comparison import compare
     from cxr_ray.imaging.decode import read_image
     from cxr_ray.pipeline import evaluate, run
     from cxr_ray.prediction.model import load_model
+    from cxr_ray.tuning.search import tune
 
-__all__ = ["InputError", "RunError", "evaluate", "load_model", "read_image", "run", "varpedis"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "compare",
+    "evaluate",
+    "load_model",
+    "read_image",
+    "run",
+    "tune",
+    "varpedis",
+]
 
 # Imported on first use, so that `--help` is instant and `learning` runs without Ray.
 _HOMES = {
+    "compare": "comparison",
+    "tune": "tuning.search",
     "evaluate": "pipeline",
     "load_model": "prediction.model",
     "read_image": "imaging.decode",
     "run": "pipeline",
-    "varpedis": "cohort.varpedis",
+    "varpedis": "cohort.selection",
 }
 
 

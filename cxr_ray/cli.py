@@ -75,6 +75,38 @@ _add_stage("run", "report", "Run the whole study, or what is missing of it.")
 
 
 @app.command()
+def tune(
+    study: StudyFile,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    update: Update = False,
+) -> None:
+    """Search the study's `tune:` space, and score the winner on patients set aside."""
+    cxr_ray.tune(study, out, overrides=overrides or (), address=address, update=update)
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="DIR DIR...", help="The first is the reference.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Also write the table.")
+    ] = None,
+) -> None:
+    """Give paired differences between runs on the same test images."""
+    from cxr_ray.evaluation.differences import COLUMNS
+    from cxr_ray.study.export import require_replaceable, write_export
+
+    if out:
+        require_replaceable(out, COLUMNS)
+    table = cxr_ray.compare(runs)
+    if out:
+        write_export(out, table)
+
+
+@app.command()
 def evaluate(
     run: RunFolder,
     study: StudyFile,

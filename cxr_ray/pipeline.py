@@ -13,7 +13,7 @@ from cxr_ray.cohort.folds import Splits
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.evaluate import measure
-from cxr_ray.stages.external import for_models, require_no_training, score
+from cxr_ray.stages.external import for_models, score
 from cxr_ray.stages.models import find_models
 from cxr_ray.stages.prepare import Prepared, prepare
 from cxr_ray.stages.report import report, tell_prepared, tell_selected
@@ -47,7 +47,7 @@ def run(
     `study` is a study file or a mapping of the same shape, and each override is `key.path=value`.
     Raises `InputError` for what the caller can mend, and `RunError` for work that failed.
     """
-    found = survey(load_study(study, overrides))
+    found = survey(load_study(study, overrides).model_copy(update={"tune": None}))
     require_runnable(found.study, found.images)
     weights = read_weights(found.study.network.weights)
 
@@ -81,8 +81,8 @@ def evaluate(
     require_runnable(found.study, found.images, trains=False)
 
     with claim(out) as files, Cluster(address) as cluster:
-        require_no_training(files)
         folder = RunFolder(files, update)
+        folder.require_no_training("evaluate")
         context = Context(folder.adopt(found.study), None, folder, cluster, Terminal(quiet), models)
         prepared = prepare(context, found.images)
         splits = select(context, prepared)

@@ -38,7 +38,7 @@ def audited(labels, scores, images=None, frames=None, groups=None, **options):
     images = pd.DataFrame(blank | (images or {}), index=range(count))
     groups, sites = np.arange(count) if groups is None else groups, pd.factorize(images["site"])[0]
     images["group"] = groups
-    cohort = Cohort(labels, groups, sites, np.full(count, -1), sites)
+    cohort = Cohort(labels, groups, sites, np.full(count, -1), sites, groups < 0)
     folds = fold_numbers(cohort, Split(folds=3))
     runs = [
         Predictions(RunId(0, n, 0), rows, labels[rows], scores[rows], scores[rows] > 0.5)
@@ -272,7 +272,7 @@ def test_the_real_mixes_are_caught_and_nih_effusion_is_not(other, finding, as_on
             sources[name]["filter"] = {"label": "No Finding", "relabel": label}
     found = checked({"sources": sources, "task": {"classes": [finding], "most_per_class": 300}})
     images = used(found.images)
-    cohort = cohort_of(found.study, images)
+    cohort = cohort_of(found.study, found.images)
     frames = np.array(
         [frame_features(film, find_lungs(film)) for film in map(read_image, images["path"])]
     )

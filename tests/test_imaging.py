@@ -13,7 +13,7 @@ from cxr_ray.cohort import duplicates
 from cxr_ray.cohort.duplicates import candidates, find_copies
 from cxr_ray.demo.phantoms import Anatomy, draw
 from cxr_ray.imaging.likeness import sketch
-from cxr_ray.imaging.lungs import LOCATOR, WHOLE_IMAGE, Lungs, find_lungs
+from cxr_ray.imaging.lungs import LOCATOR, WHOLE_IMAGE, Lungs, find_lungs, looks_frontal
 from cxr_ray.imaging.markers import find_markers
 from cxr_ray.imaging.preparation import prepare_image
 from cxr_ray.study.settings import Prepare
@@ -125,3 +125,11 @@ def test_cohens_copies_of_hannovers_images_are_found_and_no_nih_patients_are_joi
     first, second = (images.iloc[side] for side in rows[np.concatenate([p for _, p in steps])].T)
     assert (first["stem"].to_numpy() == second["stem"].to_numpy()).sum() >= 98
     assert not {"nih"} & {*first["source"], *second["source"]}
+
+
+def test_a_chest_without_a_mediastinum_does_not_look_frontal():
+    rng = np.random.default_rng(0)
+    frontal = draw(Anatomy.random(rng), ["Effusion"], rng)
+    sideways = np.hstack([frontal[:, :90], frontal[:, 60:90].repeat(2, axis=1), frontal[:, 166:]])
+    lungs = find_lungs(frontal)
+    assert looks_frontal(frontal, lungs) and not looks_frontal(sideways, lungs)

@@ -261,7 +261,7 @@ def test_shear_slants_and_noise_has_its_strength():
 
 def weights_of(labels, sources, multiclass=False, by_class=False, by_source=False, constants=None):
     labels, rows = np.asarray(labels).astype(np.int8), np.arange(len(labels))
-    cohort = Cohort(labels, rows, np.array(sources), rows, np.array(sources))
+    cohort = Cohort(labels, rows, np.array(sources), rows, np.array(sources), rows < 0)
     constants = np.array(constants or [1] * labels.shape[1])
     return training_weights(
         cohort,

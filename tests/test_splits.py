@@ -24,7 +24,9 @@ def random_cohort(seed, patients, prevalence=(0.4, 0.15, 0.03)):
     lasting = rng.random((patients, len(prevalence))) < prevalence
     labels = (lasting[groups] & (rng.random((len(groups), len(prevalence))) < 0.8)).astype(np.int8)
     labels[rng.random(labels.shape) < 0.05] = -1
-    return Cohort(labels, groups, groups % 7 == 0, np.full(len(groups), -1), groups % 7 == 0)
+    return Cohort(
+        labels, groups, groups % 7 == 0, np.full(len(groups), -1), groups % 7 == 0, groups < 0
+    )
 
 
 def embeddings_of(cohort, seed=0):

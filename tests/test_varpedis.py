@@ -3,9 +3,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 import cxr_ray
 from cxr_ray.cohort.cohort import rarest_finding
+from cxr_ray.cohort.selection import METHODS
 from cxr_ray.cohort.similarity import cosine_similarity
 from cxr_ray.cohort.varpedis import bucket_ends, select_in_class
 from cxr_ray.study.settings import Select
@@ -117,3 +119,75 @@ def test_an_image_counts_for_its_rarest_finding_and_normals_are_a_class():
 def test_bad_arguments_are_refused(points, labels, rule):
     with pytest.raises(ValueError):
         cxr_ray.varpedis(points, labels, **rule)
+
+
+@given(
+    method=st.sampled_from(list(METHODS)),
+    count=st.integers(1, 150),
+    budget=st.integers(1, 80),
+    buckets=st.integers(1, 30),
+    seed=st.integers(0, 99),
+)
+def test_every_method_keeps_exactly_the_budget(method, count, budget, buckets, seed):
+    points = cloud(seed, count)
+    points[count // 2 :] = points[0]  # equal rows must not be picked as one
+    rule = Select(method=method, budget=budget, buckets=buckets, threshold=-1)
+    first, again = (METHODS[method](points, rule, np.random.default_rng(seed)) for _ in range(2))
+    assert first.selected_N.sum() == min(count, budget)
+    np.testing.assert_array_equal(first.selected_N, again.selected_N)
+
+
+@pytest.mark.parametrize("method", ["random", "k-center", "herding", "varpedis"])
+def test_without_a_budget_all_keep_the_buckets_times_their_share(method):
+    rule = Select(method=method, buckets=4, per_bucket=5, keep_all_up_to=30, threshold=-1)
+    kept = [
+        METHODS[rule.method](cloud(0, n), rule, np.random.default_rng(0)).selected_N.sum()
+        for n in (30, 31)
+    ]
+    assert kept == [30, 20]
+
+
+def test_k_center_covers_and_herding_matches_the_mean_better_than_chance():
+    points, picked = cloud(0, 500), {}
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    for name in ("random", "kcenter", "herding"):
+        picked[name] = points[
+            METHODS[name](points, Select(budget=25), np.random.default_rng(0)).selected_N
+        ]
+    cover = {name: (points @ rows.T).max(axis=1).min() for name, rows in picked.items()}
+    error = {name: np.linalg.norm(rows.mean(0) - points.mean(0)) for name, rows in picked.items()}
+    assert cover["kcenter"] > cover["random"] + 0.1 and error["herding"] < error["random"] / 3
+
+
+def test_a_quantile_discards_its_share_and_a_budget_is_spread_over_the_buckets():
+    rule = Select(quantile=0.2, threshold=0.999, budget=33, buckets=4)
+    selected, similarity, bucket, discarded = select_in_class(
+        cloud(0, 200), rule, np.random.default_rng(0)
+    )
+    assert discarded.sum() == 40 and similarity[discarded].max() < similarity[~discarded].min()
+    assert sorted(np.bincount(bucket[selected])) == [8, 8, 8, 9]
+
+
+def test_several_centroids_and_the_densest_point_find_a_classs_modes():
+    rng = np.random.default_rng(0)
+    modes = np.eye(8, dtype=np.float32)[[0] * 60 + [1] * 40]
+    points = modes + rng.normal(0, np.where(modes[:, :1], 0.1, 0.02), modes.shape).astype(
+        np.float32
+    )
+
+    def similarity(**rule):
+        return select_in_class(points, Select(**rule), rng).similarity_N
+
+    assert similarity().max() < 0.95 and similarity(centroids=2).min() > 0.85
+    densest = similarity(prototype="densest")
+    assert densest.argmax() >= 60 and densest.max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("measure", ["correlation", "euclidean", "manhattan"])
+def test_the_other_similarities_rank_as_scipys_distances_do(measure):
+    points = cloud(0, 50)
+    found = select_in_class(
+        points, Select(similarity=measure), np.random.default_rng(0)
+    ).similarity_N
+    distances = cdist(points, [points.mean(axis=0)], measure.replace("manhattan", "cityblock"))
+    np.testing.assert_array_equal(found.argsort(), (-distances[:, 0]).argsort())

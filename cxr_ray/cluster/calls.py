@@ -18,6 +18,14 @@ class _Process:
         yield from function(*arguments)
 
 
+class _Served:
+    def __init__(self, make: Callable[..., Callable[..., Any]], *arguments: Any) -> None:
+        self._function = make(*arguments)
+
+    def call(self, *given: Any) -> Any:
+        return self._function(*given)
+
+
 def iterate_apart(
     cluster: Cluster, function: Callable[..., Iterator[T]], *arguments: Any, cpus: int | None = None
 ) -> Iterator[T]:
@@ -28,6 +36,24 @@ def iterate_apart(
         with plain_errors():
             for item in process.iterate.remote(function, *arguments):
                 yield ray.get(item)
+    finally:
+        ray.kill(process)
+
+
+@contextmanager
+def served_apart(
+    cluster: Cluster, make: Callable[..., Callable[..., T]], *arguments: Any
+) -> Iterator[Callable[..., T]]:
+    """Calls to `make(*arguments)`, in a process of its own that holds no CPU."""
+    cluster.nodes()
+    process: Any = ray.remote(num_cpus=0)(_Served).remote(make, *arguments)
+
+    def call(*given: Any) -> T:
+        with plain_errors():
+            return ray.get(process.call.remote(*given))
+
+    try:
+        yield call
     finally:
         ray.kill(process)
 

@@ -1,7 +1,5 @@
 """The grid of runs, as Tune trials on reused actors. Tune only schedules them."""
 
-import logging
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -10,18 +8,11 @@ from ray import tune
 
 from cxr_ray.cluster.calls import describe
 from cxr_ray.cluster.placement import Placement
-from cxr_ray.cluster.start import environment
+from cxr_ray.cluster.trials import Unsaved, fit_trials
 
 Shared = TypeVar("Shared")
 Work = Callable[[Shared, int, int, Callable[[float], None]], None]
 SECONDS_BETWEEN_REPORTS = 2
-RETRIES = 2
-TUNE_SETTINGS = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "3600",
-    "RAY_AIR_NEW_OUTPUT": "0",
-}
 
 
 def run_grid(
@@ -45,29 +36,21 @@ def run_grid(
         work(shared, config["number"], placement.threads, report)
         tune.report({"share_done": 1.0})
 
-    for name in ("ray.tune", "ray.air", "ray.train"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    resources: dict[str, float] = {"cpu": placement.threads, "gpu": placement.gpus}
-    with tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch, environment(TUNE_SETTINGS):
-        results = tune.Tuner(
-            tune.with_resources(tune.with_parameters(trial, shared=shared), resources),
-            param_space={"number": tune.grid_search(list(numbers))},
-            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=placement.workers),
-            run_config=tune.RunConfig(
-                storage_path=scratch,
-                verbose=0,
-                callbacks=[_Progress(on_progress)],
-                failure_config=tune.FailureConfig(max_failures=RETRIES),
-            ),
-        ).fit()
-        return {
-            result.config["number"]: describe(result.error)
-            for result in results  # type: ignore[attr-defined]
-            if result.error and result.config
-        }
+    results = fit_trials(
+        trial,
+        shared,
+        placement,
+        _Progress(on_progress),
+        {"number": tune.grid_search(list(numbers))},
+    )
+    return {
+        result.config["number"]: describe(result.error)
+        for result in results  # type: ignore[attr-defined]
+        if result.error and result.config
+    }
 
 
-class _Progress(tune.Callback):
+class _Progress(Unsaved, tune.Callback):
     def __init__(self, on_progress: Callable[[int, float], None]) -> None:
         self._on_progress = on_progress
 
@@ -75,6 +58,3 @@ class _Progress(tune.Callback):
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
         self._on_progress(trial.config["number"], result["share_done"])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune pickles its settings for a restore that we never ask for

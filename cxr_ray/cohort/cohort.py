@@ -13,6 +13,7 @@ class Cohort:
     sources_N: np.ndarray  # integers
     given_roles_N: np.ndarray  # a `Role`, or -1
     sites_N: np.ndarray  # integers: the sources, with one hospital's counted as one
+    searched_N: np.ndarray  # a search chose the settings on it, so it is never tested
 
     def __len__(self) -> int:
         return len(self.labels_NC)

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cxr_ray.cohort.chosen import NO_BUCKET, Selection
 from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.cohort.selection import select_by_class
 from cxr_ray.cohort.splits import Role, partition, strata, with_validation
-from cxr_ray.cohort.varpedis import NO_BUCKET, Selection, select_by_class
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Select, Split
 
 # Each use of chance has its own stream, so that changing one setting redraws nothing else.
-FOLDS, VALIDATION, SELECTION = range(3)
+FOLDS, VALIDATION, SELECTION, SET_ASIDE = range(4)
 
 
 class Fold(NamedTuple):
@@ -47,14 +48,28 @@ def make_folds(
         return
     for repeat, fold, roles_N in _roles(cohort, split):
         rng = np.random.default_rng([split.seed, SELECTION, repeat, fold])
-        selection = _select(cohort, embeddings_ND, roles_N == Role.train, select, rng)
+        selection = select_training(cohort, embeddings_ND, roles_N == Role.train, select, rng)
         yield Fold(repeat, fold, roles_N, selection)
 
 
 def fold_numbers(cohort: Cohort, split: Split, repeat: int = 0) -> np.ndarray:
     """The fold in which each image is tested."""
     rng = np.random.default_rng([split.seed, FOLDS, repeat])
-    return partition(strata(cohort), cohort.groups_N, [1] * split.folds, rng)
+    strata_NS, folds_N = strata(cohort), np.empty(len(cohort), dtype=np.int64)
+    for searched in np.unique(cohort.searched_N):  # apart, so that the tested ones are balanced
+        rows = cohort.searched_N == searched
+        folds_N[rows] = partition(strata_NS[rows], cohort.groups_N[rows], [1] * split.folds, rng)
+    return folds_N
+
+
+def set_aside(cohort: Cohort, split: Split, share: float) -> np.ndarray:
+    """The images that a search never sees: a fixed test set, or else this share of the groups."""
+    if split.is_given:
+        return (cohort.given_roles_N == Role.test) & ~cohort.searched_N
+    if cohort.searched_N.any():  # by an earlier search, whose settings this one starts from
+        return ~cohort.searched_N
+    rng = np.random.default_rng([split.seed, SET_ASIDE])
+    return partition(strata(cohort), cohort.groups_N, [1 - share, share], rng) == 1
 
 
 def require_enough_groups(cohort: Cohort, split: Split) -> None:
@@ -65,6 +80,8 @@ def require_enough_groups(cohort: Cohort, split: Split) -> None:
                 f"split.kind: {split.kind} needs usable images in `test`, and has none"
             )
         units_N = units_N[cohort.given_roles_N == Role.train]
+    elif split.searched and split.kind == "folds":
+        units_N = units_N[~cohort.searched_N]
     _require(len(np.unique(units_N)), split)
 
 
@@ -102,14 +119,17 @@ def _roles(cohort: Cohort, split: Split) -> Iterator[tuple[int, int, np.ndarray]
         if split.kind == "folds":
             parts_N = fold_numbers(cohort, split, repeat)
             outer = [np.where(parts_N == n, Role.test, Role.train) for n in range(split.folds)]
+        elif split.is_given:
+            outer = [cohort.given_roles_N]
         else:
-            outer = [cohort.given_roles_N if split.is_given else np.full(len(cohort), Role.train)]
+            outer = [np.full(len(cohort), Role.test if split.kind == "rest" else Role.train)]
         for fold, roles_N in enumerate(outer):
+            roles_N = np.where(cohort.searched_N & (roles_N == Role.test), Role.train, roles_N)
             rng = np.random.default_rng([split.seed, VALIDATION, repeat, fold])
             yield repeat, fold, with_validation(roles_N, cohort, strata_NS, split.val, rng)
 
 
-def _select(
+def select_training(
     cohort: Cohort,
     embeddings_ND: np.ndarray | None,
     candidates_N: np.ndarray,
@@ -133,7 +153,9 @@ def _paper_folds(
 ) -> Iterator[Fold]:
     """Select once from all images, and split those by image. The rest stay unselected in train."""
     rng = np.random.default_rng([split.seed, SELECTION])
-    selection = _select(cohort, embeddings_ND, np.ones(len(cohort), dtype=bool), select, rng)
+    selection = select_training(
+        cohort, embeddings_ND, np.ones(len(cohort), dtype=bool), select, rng
+    )
     rows = np.flatnonzero(selection.selected_N)
     _require(len(rows), split)
     by_image = replace(cohort.subset(rows), groups_N=rows)

@@ -1,6 +1,7 @@
-"""Cosine similarity with FAISS, on the GPU where there is one."""
+"""Similarities with FAISS. The paper's, the cosine, runs on the GPU where there is one."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,32 +10,61 @@ import numpy as np
 # selects may load it.
 
 
-def cosine_similarity(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.ndarray:
+def unit(vectors_ND: np.ndarray) -> np.ndarray:
     import faiss
 
     unit_ND = np.array(vectors_ND, dtype=np.float32, order="C")
-    unit_1D = np.array([reference_D], dtype=np.float32)
     faiss.normalize_L2(unit_ND)
-    faiss.normalize_L2(unit_1D)
+    return unit_ND
+
+
+def inner_products(unit_ND: np.ndarray, other_D: np.ndarray) -> np.ndarray:
+    """A row at a time: a matrix product would round differently with the number of threads."""
+    import faiss
+
+    products_N, other_D = np.empty(len(unit_ND), dtype=np.float32), other_D.astype(np.float32)
+    pointers = map(faiss.swig_ptr, (products_N, other_D, unit_ND))
+    faiss.fvec_inner_products_ny(*pointers, *unit_ND.shape[::-1])  # type: ignore[attr-defined]
+    return products_N
+
+
+def cosine_similarity(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.ndarray:
+    import faiss
+
+    unit_ND, unit_1D = unit(vectors_ND), unit(reference_D[None])
     if faiss.get_num_gpus():
         return faiss.pairwise_distance_gpu(
             _gpu(), unit_1D, unit_ND, metric=faiss.METRIC_INNER_PRODUCT
         )[0]
-    # A row at a time: a matrix product would round differently with the number of threads.
-    similarity_N = np.empty(len(unit_ND), dtype=np.float32)
-    pointers = map(faiss.swig_ptr, (similarity_N, unit_1D, unit_ND))
-    faiss.fvec_inner_products_ny(*pointers, *unit_ND.shape[::-1])  # type: ignore[attr-defined]
-    return similarity_N
+    return inner_products(unit_ND, unit_1D[0])
+
+
+def correlation(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.ndarray:
+    centred_ND = vectors_ND - vectors_ND.mean(axis=1, keepdims=True)
+    return cosine_similarity(centred_ND, reference_D - reference_D.mean())
+
+
+def closeness(vectors_ND: np.ndarray, reference_D: np.ndarray, norm: int) -> np.ndarray:
+    """A distance on the cosine's scale, so that one threshold suits all: they agree on a sphere."""
+    distances_N = np.linalg.norm(vectors_ND - reference_D.astype(np.float32), norm, axis=1)
+    return 1 - (distances_N / (np.linalg.norm(reference_D, norm) or 1)) ** 2 / 2
+
+
+MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "cosine": cosine_similarity,
+    "correlation": correlation,
+    "euclidean": partial(closeness, norm=2),
+    "manhattan": partial(closeness, norm=1),
+}
 
 
 def nearest_rows(queries_QD: np.ndarray, vectors_ND: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each query, the most similar row and their cosine similarity."""
     import faiss
 
-    unit_QD, unit_ND = (np.array(x, dtype=np.float32, order="C") for x in (queries_QD, vectors_ND))
-    faiss.normalize_L2(unit_QD)
-    faiss.normalize_L2(unit_ND)
-    similarity_Q1, rows_Q1 = faiss.knn(unit_QD, unit_ND, 1, faiss.METRIC_INNER_PRODUCT)
+    similarity_Q1, rows_Q1 = faiss.knn(
+        unit(queries_QD), unit(vectors_ND), 1, faiss.METRIC_INNER_PRODUCT
+    )
     return rows_Q1[:, 0], similarity_Q1[:, 0]
 
 

@@ -54,9 +54,7 @@ class Tested(NamedTuple):
     def without_model(cls, cohort: Cohort, rows_N: np.ndarray, seed: int) -> "Tested":
         """Images that no run tests, for the probes alone."""
         nothing_NC = np.zeros(cohort.labels_NC[rows_N].shape)
-        run = Predictions(
-            RunId(0, 0, 0), rows_N, cohort.labels_NC[rows_N], nothing_NC, nothing_NC > 0
-        )
+        run = Predictions.of_scores(RunId(0, 0, 0), rows_N, cohort.labels_NC, nothing_NC)
         return cls([run], Draws.of([run], cohort.groups_N, seed))
 
     def finding(self, column: int) -> Finding:

@@ -23,6 +23,13 @@ class Predictions(NamedTuple):
     scores_NC: np.ndarray
     called_NC: np.ndarray
 
+    @classmethod
+    def of_scores(
+        cls, run: RunId, rows_N: np.ndarray, labels_NC: np.ndarray, scores_NC: np.ndarray
+    ) -> "Predictions":
+        """Without thresholds, from all the cohort's labels."""
+        return cls(run, rows_N, labels_NC[rows_N], scores_NC, np.zeros(scores_NC.shape, dtype=bool))
+
 
 def predictions_table(
     runs: Sequence[Predictions], image_ids: pa.Array, classes: Sequence[str]

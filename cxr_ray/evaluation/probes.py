@@ -1,11 +1,13 @@
-"""Probes: how well a label can be told without the lungs."""
+"""Linear probes: what a label owes to the frame, the metadata, or a fixed embedding."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 PENALTIES = (1.0, 10.0, 100.0, 1e3, 1e4)
+EMBEDDING_PENALTY = 3000.0  # for 1,024 standardised features
 MOST_LEVELS = 20
 
 
@@ -44,24 +46,30 @@ def metadata_features(attributes: pd.DataFrame, ages_N: np.ndarray) -> np.ndarra
     return np.column_stack(columns).astype(float)
 
 
-def _out_of_fold(features_ND: np.ndarray, labels_NC: np.ndarray, folds_N: np.ndarray) -> np.ndarray:
-    """Ridge regression: a closed form, which classes with the same known images share."""
-    from sklearn.linear_model import RidgeCV
+def standardised(features_ND: np.ndarray) -> np.ndarray:
+    return (features_ND - features_ND.mean(axis=0)) / (features_ND.std(axis=0) + 1e-6)
 
-    features_ND = features_ND.astype(float)
-    features_ND = (features_ND - features_ND.mean(axis=0)) / (features_ND.std(axis=0) + 1e-6)
-    scores_NC = np.zeros(labels_NC.shape)
-    learnable = np.flatnonzero((labels_NC == 1).any(axis=0) & (labels_NC == 0).any(axis=0))
-    patterns = np.array(
-        [(labels_NC[:, column] >= 0).tobytes() for column in learnable], dtype=object
-    )
-    for pattern in set(patterns):
-        columns = learnable[[other == pattern for other in patterns]]
-        for fold in np.unique(folds_N):
-            train, test = (labels_NC[:, columns[0]] >= 0) & (folds_N != fold), folds_N == fold
-            if train.sum() > 2:
-                ridge = RidgeCV(PENALTIES, alpha_per_target=True)
-                ridge.fit(features_ND[train], labels_NC[np.ix_(train, columns)].astype(float))
-                scores = ridge.predict(features_ND[test]).reshape(-1, len(columns))
-                scores_NC[np.ix_(test, columns)] = scores.round(9)  # equal inputs must tie
+
+def ridge_scores(
+    train_ND: np.ndarray, labels_NC: np.ndarray, test_TD: np.ndarray, penalty: float | None = None
+) -> np.ndarray:
+    """Classes with the same known images share one fit. Without a penalty, each finds its own."""
+    from sklearn.linear_model import Ridge, RidgeCV
+
+    scores_TC, alike = np.zeros((len(test_TD), labels_NC.shape[1])), defaultdict(list)
+    for column in np.flatnonzero((labels_NC == 1).any(axis=0) & (labels_NC == 0).any(axis=0)):
+        alike[(labels_NC[:, column] >= 0).tobytes()].append(column)
+    for columns in alike.values():
+        if (known_N := labels_NC[:, columns[0]] >= 0).sum() > 2:
+            ridge = Ridge(penalty) if penalty else RidgeCV(PENALTIES, alpha_per_target=True)
+            ridge.fit(train_ND[known_N], labels_NC[np.ix_(known_N, columns)].astype(train_ND.dtype))
+            scores_TC[:, columns] = ridge.predict(test_TD).reshape(-1, len(columns))
+    return scores_TC.round(9)  # equal inputs must tie
+
+
+def _out_of_fold(features_ND: np.ndarray, labels_NC: np.ndarray, folds_N: np.ndarray) -> np.ndarray:
+    features_ND, scores_NC = standardised(features_ND.astype(float)), np.zeros(labels_NC.shape)
+    for fold in np.unique(folds_N):
+        test = folds_N == fold
+        scores_NC[test] = ridge_scores(features_ND[~test], labels_NC[~test], features_ND[test])
     return scores_NC

@@ -47,6 +47,12 @@ def find_lungs(image: np.ndarray) -> Lungs:
     return Lungs(outputs[:8].reshape(2, 4), np.exp(outputs[8:16]).reshape(2, 4), outputs[16] > 0)
 
 
+def looks_frontal(image: np.ndarray, lungs: Lungs) -> bool:
+    """The locator has never seen a lateral view. Only a frontal has a bright band between lungs."""
+    upper = to_square(image[region(lungs.both(0), image.shape)], 32)[4:20]
+    return bool(lungs.is_chest and upper[:, 13:19].mean() > upper[:, np.r_[5:11, 21:27]].mean())
+
+
 def network_input(image: np.ndarray) -> np.ndarray:
     small = to_square(image, SIDE).astype(np.float32)
     return (small - small.mean()) / (small.std() + 1)

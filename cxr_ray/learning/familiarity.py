@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 SAMPLE = 128  # training images that are enough for a mean and a spread
-USUAL, MARGIN = 0.95, 1.5  # the limit is this many times the distance that this share stays within
+USUAL, MARGIN = 0.95, 1.25  # the limit is this many times the distance that this share stays within
 
 
 class Familiar(NamedTuple):

@@ -40,6 +40,7 @@ class Training:
     size: int
     seed: int
     on_progress: Callable[[float], None] = lambda epochs_done: None
+    on_validation: Callable[[Tensor], None] = lambda logits_NC: None
     on_epoch: Callable[[Snapshot], None] = lambda snapshot: None
 
 
@@ -146,4 +147,5 @@ def _epoch(
         raise FloatingPointError(
             f"the loss is not finite in epoch {len(history) + 1}; lower train.learning_rate"
         )
+    training.on_validation(val_logits)
     return Epoch(number, size, train_loss, val_loss, time.perf_counter() - started)

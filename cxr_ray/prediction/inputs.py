@@ -14,7 +14,7 @@ from cxr_ray.catalog.headers import read_header, with_header
 from cxr_ray.errors import InputError
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.limits import UnreadableImage
-from cxr_ray.imaging.lungs import find_lungs
+from cxr_ray.imaging.lungs import find_lungs, looks_frontal
 from cxr_ray.imaging.preparation import crop_box, prepare_image, reduced
 from cxr_ray.stages.scoring import pixels_column
 from cxr_ray.study.settings import Prepare
@@ -52,10 +52,11 @@ def prepare_files(settings: Prepare, batch: pa.Table) -> pa.Table:
             pixels.append(None)
             rows.append({"error": getattr(error, "strerror", None) or str(error)})
             continue
-        lungs = find_lungs(reduced(image))
+        small = reduced(image)
+        lungs = find_lungs(small)
         pixels.append(prepare_image(image, lungs, settings, settings.size))
         by_header = reason_not_frontal(with_header(Entry(path, path, path, Findings())))
-        doubt = by_header or (None if lungs.is_chest else NO_CHEST)
+        doubt = by_header or (None if looks_frontal(small, lungs) else NO_CHEST)
         rows.append({"box": crop_box(lungs.crop, settings), "doubt": doubt})
     found = pa.Table.from_pylist(rows, FOUND)
     return found.append_column("row", batch["row"]).append_column("pixels", pixels_column(pixels))

@@ -51,7 +51,7 @@ def reliability_figure(bins: pd.DataFrame) -> str:
 
 def bucket_figure(rows: pd.DataFrame) -> str:
     """One class's `similarity`, by what selection did, with the buckets' edges."""
-    figure, axes = _figure(5.5, 2.4, "Similarity to the class's centroid", "Images")
+    figure, axes = _figure(5.5, 2.4, "Similarity to the class's prototype", "Images")
     edges = np.histogram_bin_edges(rows["similarity"].astype(float), 40)
     parts = {
         "Kept": (rows["selected"], BLUE),
@@ -67,6 +67,19 @@ def bucket_figure(rows: pd.DataFrame) -> str:
         axes.axvline(edge, color="black", linewidth=0.7, linestyle="--")
     axes.legend(frameon=False, loc="upper left")
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    return _data_uri(figure)
+
+
+def tradeoff_figure(kept: pd.Series, auroc: pd.Series, is_winner: pd.Series) -> str:
+    figure, axes = _figure(5.5, 3.2, "Training images kept", "Validation AUROC")
+    axes.set_position((0.15, 0.16, 0.8, 0.8))
+    axes.scatter(kept, auroc, 14, color=BLUE, alpha=0.5, linewidths=0, label="Trial")
+    front = auroc.groupby(kept).max().cummax()
+    axes.step(front.index, front, where="post", color=GREY, linewidth=1, label="Best with no more")
+    axes.scatter(
+        kept[is_winner], auroc[is_winner], 70, facecolor="none", edgecolor=ORANGE, label="Winner"
+    )
+    axes.legend(frameon=False)
     return _data_uri(figure)
 
 

@@ -39,26 +39,33 @@ class Page:
     gallery: Gallery | None
 
 
-def render(page: Page) -> str:
-    templates = Environment(
+def templates() -> Environment:
+    return Environment(
         loader=PackageLoader("cxr_ray.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render(page: Page) -> str:
     checks = page.audit.audit if page.audit else None
-    return templates.get_template("page.html").render(
-        vars(page),
-        confounded=set() if checks is None else set(checks.loc[checks["confounded"], "class"]),
-        first_runs=[run for run in page.predictions if run.run.repeat == run.run.seed == 0],
-        limits={
-            "draws": DRAWS,
-            "groups": LEAST_GROUPS,
-            "source": SOURCE_LIMIT,
-            "border": BORDER_LIMIT,
-        },
-        tables=tables,
-        audit_tables=audit_tables,
-        figures=figures,
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            vars(page),
+            confounded=set() if checks is None else set(checks.loc[checks["confounded"], "class"]),
+            first_runs=[run for run in page.predictions if run.run.repeat == run.run.seed == 0],
+            limits={
+                "draws": DRAWS,
+                "groups": LEAST_GROUPS,
+                "source": SOURCE_LIMIT,
+                "border": BORDER_LIMIT,
+            },
+            tables=tables,
+            audit_tables=audit_tables,
+            figures=figures,
+        )
     )

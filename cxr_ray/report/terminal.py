@@ -23,6 +23,9 @@ class Bar:
         self._bars, self._task = bars, bars.tasks[0]
         self._logged = time.monotonic()
 
+    def reach(self, completed: float) -> None:
+        self.advance(completed - self._task.completed)
+
     def advance(self, amount: float) -> None:
         self._bars.advance(self._task.id, amount)
         if self._bars.disable and time.monotonic() - self._logged > SECONDS_BETWEEN_LINES:

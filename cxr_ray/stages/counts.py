@@ -10,7 +10,7 @@ from cxr_ray.cohort.folds import Splits
 from cxr_ray.cohort.splits import Role
 from cxr_ray.imaging.lungs import WHOLE_IMAGE
 from cxr_ray.stages.survey import used
-from cxr_ray.study.settings import Study
+from cxr_ray.study.settings import Select, Study
 
 NO_CLASS = "None of these"
 
@@ -57,8 +57,10 @@ def by_role(study: Study, cohort: Cohort, splits: Splits) -> pd.DataFrame:
         "Below threshold": splits.discarded_FN,
         "Trained on": splits.selected_FN,
     }
+    if study.select.method != "varpedis":
+        del masks["Below threshold"]
     if study.select.method == "all":
-        del masks["Training part"], masks["Below threshold"]
+        del masks["Training part"]
     names = [*study.classes, NO_CLASS]
     table = pd.DataFrame(
         {
@@ -118,16 +120,29 @@ def split_notes(study: Study, cohort: Cohort, splits: Splits) -> list[str]:
             f"{leaked:,} of {tested:,} test images ({leaked / tested:.0%}) have a patient who was "
             "trained on. Use these figures only to compare with the paper's."
         )
+    if study.split.searched:
+        notes.append(
+            f"These settings were chosen by a search. The {cohort.searched_N.sum():,} images that "
+            "it saw are trained and validated on, but never tested."
+        )
     if study.select.method != "all":
         discarded, kept, offered = (
             mask_FN.sum(axis=1).mean()
             for mask_FN in (splits.discarded_FN, splits.selected_FN, splits.roles_FN == Role.train)
         )
+        removed = f"; the {discarding(study.select)} removed {discarded:,.1f}"
         notes.append(
-            f"In an average fold, selection kept {kept:,.0f} of {offered:,.0f} training images; "
-            f"the threshold of {study.select.threshold} removed {discarded:,.1f}."
+            f"In an average fold, selection kept {kept:,.0f} of {offered:,.0f} training images"
+            + removed * (study.select.method == "varpedis")
+            + "."
         )
     return notes
+
+
+def discarding(select: Select) -> str:
+    if select.quantile is None:
+        return f"threshold of {select.threshold:g}"
+    return f"quantile of {select.quantile:g}"
 
 
 def leakage(cohort: Cohort, splits: Splits) -> tuple[int, int]:
@@ -153,6 +168,7 @@ def design(study: Study, images: pd.DataFrame) -> str:
         "folds": f"{split.folds} folds {unit}",
         "given": "the sources' own split",
         "source": f"{', '.join(split.test)} held out",
+        "rest": "the patients set aside from a search as the test set",
         "all": "all the data, with no test set",
     }
     factors = [parts[split.kind], _count(split.repeats, "repeat"), _count(seeds, "seed")]

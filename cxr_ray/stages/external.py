@@ -6,18 +6,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.errors import InputError
 from cxr_ray.evaluation.decisions import calls
 from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_table
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.models import Models
 from cxr_ray.stages.prepare import Prepared
 from cxr_ray.stages.scoring import Request, Scorer, pixels_column
-from cxr_ray.stages.train import PREDICTIONS, Trained
+from cxr_ray.stages.train import Trained
 from cxr_ray.stages.unseen import Origin
-from cxr_ray.study.folder import CHECKPOINTS, RUNS, STATE
+from cxr_ray.study.folder import PREDICTIONS, STATE
 from cxr_ray.study.settings import Select, Split, Study
-from cxr_ray.study.storage import Folder
 from cxr_ray.study.store import Shelf
 
 SCORES = f"{STATE}/scores.npy"
@@ -33,14 +31,10 @@ def for_models(study: Study, models: Models) -> Study:
         "network": old.network,
         "train": old.train.model_copy(update={"seeds": 1}),
         "select": Select(),
+        "tune": None,
         "split": Split(kind="all", seed=study.split.seed),
     }
     return study.model_copy(update=settings)
-
-
-def require_no_training(files: Folder) -> None:
-    if any((files / part).names() for part in (RUNS, CHECKPOINTS)):
-        raise InputError(f"{files.path} holds a training; give evaluate an --out of its own")
 
 
 def score(context: Context, prepared: Prepared, models: Models) -> Trained:

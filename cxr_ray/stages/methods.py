@@ -7,6 +7,7 @@ from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, SOURCE_LIMIT
 from cxr_ray.learning.recipes import Phase
 from cxr_ray.report.tables import listing
 from cxr_ray.stages.context import Context
+from cxr_ray.stages.counts import discarding
 from cxr_ray.stages.grouping import DUPLICATE
 from cxr_ray.stages.prepare import Prepared
 from cxr_ray.stages.survey import recipe_of
@@ -34,6 +35,10 @@ def methods(context: Context, prepared: Prepared, trained: Trained) -> str:
         )
     else:
         sentences += [_split(study, prepared), _selection(study), _training(study, trained)]
+        if study.split.searched:
+            sentences.append(
+                "Settings were chosen by a search whose patients were never tested on."
+            )
     if any(len(run.rows_N) for run in trained.predictions):
         sentences.append(
             "Metrics were computed for each run and then averaged, with unknown labels left out. "
@@ -82,6 +87,7 @@ def _split(study: Study, prepared: Prepared) -> str:
         "folds": f"We used {split.folds}-fold cross-validation, stratified and split {unit}",
         "given": "We used the sources' own split",
         "source": f"We held out {listing(list(split.test))} as an external test set",
+        "rest": "We tested on patients set aside at random",
         "all": "No test set was held out",
     }[split.kind]
     validation = f"{split.val:.1%} of the training data for validation"
@@ -97,10 +103,15 @@ def _selection(study: Study) -> str:
     select = study.select
     if select.method == "all":
         return ""
-    return (
-        f"Training images were selected by VarPEDIS (threshold {select.threshold}, "
-        f"{select.buckets} buckets, up to {select.per_bucket} images from each)."
+    how = {"random": "at random", "kcenter": "by k-center", "herding": "by herding"}.get(
+        select.method,
+        f"by VarPEDIS ({select.similarity} similarity, prototype: {select.centroids} × "
+        f"{select.prototype}, a {discarding(select)}, {select.buckets} buckets)",
     )
+    whole = (
+        f" from each class of over {select.kept_whole}" if select.kept_whole else " from each class"
+    )
+    return f"Up to {select.per_class} training images{whole} were selected {how}."
 
 
 def _training(study: Study, trained: Trained) -> str:

@@ -1,6 +1,7 @@
 """One run, on a worker: go on from its checkpoint, train, and store its model and test scores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -25,17 +26,13 @@ from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.storage import FORMAT_VERSION, Folder, key_of
 
 
-def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], None]) -> None:
-    study, run, files, cohort = grid.study, grid.runs[number], grid.files, grid.cohort
+def set_up(grid: Grid, run: Run, threads: int) -> Training:
+    study, cohort = grid.study, grid.cohort
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
-    hardware = Hardware.detect(study.train.precision)
-    recipe, objective, size = recipe_of(study), OBJECTIVES[study.task.kind], study.train.size
+    hardware, recipe = Hardware.detect(study.train.precision), recipe_of(study)
     seed = int(key_of(study.split.seed, run.id)[:15], 16)
     head = {"hidden": recipe.hidden, "dropout": recipe.dropout}
-    network = pretrained(
-        study.network.architecture, grid.weights, len(study.classes), hardware, seed, **head
-    )
     pixels = grid.pixels.get(grid.digests)
 
     def examples(rows: np.ndarray, weights_NC: torch.Tensor | None = None) -> Examples:
@@ -43,24 +40,36 @@ def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], N
         sources = None if study.split.protocol == "paper" else torch.tensor(cohort.sites_N[rows])
         return Examples(pixels.subset(rows), labels, primary, weights_NC, sources)
 
-    checkpoints = files / run.checkpoints
-    training = Training(
-        network=network,
+    return Training(
+        network=pretrained(
+            study.network.architecture, grid.weights, len(study.classes), hardware, seed, **head
+        ),
         recipe=recipe,
-        objective=objective,
+        objective=OBJECTIVES[study.task.kind],
         train=examples(run.train_rows, _weights(grid, run)),
         val=examples(run.val_rows),
-        size=size,
+        size=study.train.size,
         seed=seed,
-        on_progress=lambda epochs: report(share_done(recipe, size, epochs)),
+    )
+
+
+def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], None]) -> None:
+    study, run, files = grid.study, grid.runs[number], grid.files
+    checkpoints, size = files / run.checkpoints, study.train.size
+    training: Training = replace(
+        set_up(grid, run, threads),
+        on_progress=lambda epochs: report(share_done(training.recipe, size, epochs)),
         on_epoch=lambda snapshot: _save(checkpoints, snapshot),
     )
     history = fit(training, _latest(checkpoints))
 
+    network, objective, hardware = training.network, training.objective, training.network.hardware
     card = _card(grid, run, training)
     scores_NC = np.empty((0, len(study.classes)))
     if len(run.test_rows):
-        logits_NC = inference.logits(network, pixels.subset(run.test_rows), size)
+        logits_NC = inference.logits(
+            network, grid.pixels.get(grid.digests).subset(run.test_rows), size
+        )
         scores_NC = Calibration(*card["calibration"]).scores(objective, logits_NC).numpy()
     model = dump_model(network, card)
     files.write_array(run.scores, scores_NC)

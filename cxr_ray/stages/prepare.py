@@ -48,7 +48,7 @@ class Prepared:
 
     @cached_property
     def cohort(self) -> Cohort:
-        return cohort_of(self.context.study, self.used)
+        return cohort_of(self.context.study, self.images)
 
     @cached_property
     def stock(self) -> Stock:

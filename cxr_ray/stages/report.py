@@ -88,7 +88,7 @@ def _largest_classes(context: Context, prepared: Prepared) -> dict[str, int]:
 
 def _selection(context: Context, prepared: Prepared) -> dict[str, pd.DataFrame]:
     """The first fold's candidates, for each class in which selection left some out."""
-    if context.study.select.method == "all":
+    if context.study.select.method != "varpedis":
         return {}
     columns = ["role", "selected", "similarity", "bucket", "discarded"]
     fold = context.folder.files.read_table(SPLITS, columns)[: len(prepared.cohort)].to_pandas()

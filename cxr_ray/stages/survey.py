@@ -1,5 +1,6 @@
 """All that can be settled and checked before any compute."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,18 +36,23 @@ def survey(study: Study, trains: bool = True) -> Survey:
     images = list_images(
         study.sources, () if trains else study.classes, study.task.kind == "multiclass"
     )
-    study = _resolved(study, choose_classes(images, study.task) if trains else study.classes)
+    study = resolved(study, choose_classes(images, study.task) if trains else study.classes)
     images = for_task(images, study.task)
-    # Without a patient, an image is a group of its own. No source's name holds a '#' or a '/'.
-    by_patient = images["source"] + "/" + images["patient"].fillna("").str.casefold()
-    images["group"] = by_patient.where(
-        images["patient"].notna(), images["source"] + "#" + images["name"]
-    )
+    # By name, which an image that is listed twice keeps.
+    images["group"] = patient_keys(images.assign(image_id=images["source"] + "/" + images["name"]))
     if study.split.kind == "given":
         images = _with_given_roles(study, images)
     elif study.split.kind == "source":
         images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
     return Survey(study, images)
+
+
+def patient_keys(images: pd.DataFrame) -> pd.Series:
+    """Without a patient, an image stands for one. No source's name holds a '#' or a '/'."""
+    by_patient = images["source"] + "/" + images["patient"].astype("str").fillna("").str.casefold()
+    return by_patient.where(
+        images["patient"].notna(), images["image_id"].str.replace("/", "#", n=1)
+    )
 
 
 def for_task(images: pd.DataFrame, task: Task) -> pd.DataFrame:
@@ -70,7 +76,7 @@ def require_runnable(study: Study, images: pd.DataFrame, trains: bool = True) ->
             )
         return
     require_both_labels(images, study.task)
-    require_enough_groups(cohort_of(study, used(images)), study.split)
+    require_enough_groups(cohort_of(study, images), study.split)
     if study.split.kind == "source":
         try:
             require_both_labels(images[images["given_role"] == "train"], study.task)
@@ -82,14 +88,32 @@ def used(images: pd.DataFrame) -> pd.DataFrame:
     return images[images["excluded"].isna()].reset_index(drop=True)
 
 
-def cohort_of(study: Study, images: pd.DataFrame) -> Cohort:
+def cohort_of(study: Study, listed: pd.DataFrame) -> Cohort:
+    """Of the images that are used."""
+    images, searched = used(listed), _searched_groups(study, listed)
     return Cohort(
         labels_NC=label_matrix(images, study.classes),
         groups_N=pd.factorize(images["group"], sort=True)[0],
         sources_N=pd.factorize(images["source"], sort=True)[0],
         given_roles_N=given_roles(images),
         sites_N=pd.factorize(images["site"], sort=True)[0],
+        searched_N=images["group"].isin(searched).to_numpy(),
     )
+
+
+def _searched_groups(study: Study, listed: pd.DataFrame) -> set[str]:
+    """A source may come or go. If one does each, it has likely been renamed, with its patients."""
+    if not study.split.searched:
+        return set()
+    found = listed[patient_keys(listed).isin(study.split.searched)]
+    then, now = {re.split("[/#]", key)[0] for key in study.split.searched}, set(found["source"])
+    if then - now and set(study.sources) - now:
+        raise InputError(
+            f"split.searched has patients of {', '.join(sorted(then - now))}, and no source has "
+            "them. Give the sources the names that they had in the search, or for other patients "
+            "set split.searched=null."
+        )
+    return set(found["group"])
 
 
 def given_roles(images: pd.DataFrame) -> np.ndarray:
@@ -104,7 +128,7 @@ def recipe_of(study: Study) -> Recipe:
     )
 
 
-def _resolved(study: Study, classes: tuple[str, ...]) -> Study:
+def resolved(study: Study, classes: tuple[str, ...]) -> Study:
     def constant(item: tuple[str, float]) -> tuple[str, float]:
         if (name := spelled(item[0], classes, "train.class_constants")) not in classes:
             raise InputError(f"train.class_constants: {name!r} is no class of this study")

@@ -19,12 +19,12 @@ from cxr_ray.stages.context import Context
 from cxr_ray.stages.prepare import Prepared
 from cxr_ray.stages.runs import Grid, Run
 from cxr_ray.stages.survey import recipe_of
-from cxr_ray.study.folder import CHECKPOINTS, RUNS, RunFolder
+from cxr_ray.study.folder import CHECKPOINTS, PREDICTIONS, RUNS, RunFolder
 from cxr_ray.study.formats import for_key
 from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import Manifest, key_of
 
-PREDICTIONS, HISTORY = "predictions.parquet", "history.csv"
+HISTORY = "history.csv"
 # A run's memory on the CPU: PyTorch itself, and what DenseNet-121 keeps for the backward pass.
 BASE_MEMORY, MEMORY_PER_PIXEL = 1.2e9, 3000
 
@@ -70,6 +70,10 @@ def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
     within_sources = any(manifest.get("within_sources", False) for manifest in manifests)
     calibrated = all(manifest["format"] > 1 for manifest in manifests)
     return Trained(predictions, history, hardware, key, models, within_sources, calibrated)
+
+
+def memory_of(study: Study) -> float:
+    return BASE_MEMORY + MEMORY_PER_PIXEL * recipe_of(study).batch_size * study.train.size**2
 
 
 def _common_key(context: Context, prepared: Prepared) -> str:
@@ -127,9 +131,8 @@ def _run(
         key=key,
         runs=runs,
     )
-    memory = BASE_MEMORY + MEMORY_PER_PIXEL * recipe_of(study).batch_size * study.train.size**2
     # For the whole grid and not the pending runs: the number of threads decides the rounding.
-    placement = place(context.cluster.nodes(), len(runs), memory)
+    placement = place(context.cluster.nodes(), len(runs), memory_of(study))
     shares = {number: float(number not in pending) for number in range(len(runs))}
     title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
     with context.terminal.bar(title, len(runs), sum(shares.values())) as bar:

@@ -12,7 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from cxr_ray.errors import InputError, nearest
-from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Range, Rule, Study
+from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Range, Rule, Study, Tune
 
 Keys = tuple[str, ...]
 MAX_BYTES = 1_000_000
@@ -52,6 +52,18 @@ def load_study(
         raise InputError(_explain(error, name, origins)) from None
 
 
+def with_settings(study: Study, settings: Mapping[str, Any], origin: str) -> Study:
+    """The study with each `section.name` changed. An error starts with `origin`."""
+    values = study.model_dump()
+    for dotted, value in settings.items():
+        section, _, name = dotted.partition(".")
+        values[section][name] = value
+    try:
+        return Study.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error, origin, {})) from None
+
+
 def dump_study(study: Study) -> str:
     values = {**study.model_dump(mode="json", exclude_none=True), "provenance": _provenance()}
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
@@ -59,9 +71,14 @@ def dump_study(study: Study) -> str:
 
 def _read(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: over 1 MB, so not a study file; name tables under `sources`")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            start = file.read(MAX_BYTES + 1)
+            # A search's best.yaml lists patients, and may be of any length.
+            if len(start) > MAX_BYTES and b"\n  searched:\n" not in start:
+                raise InputError(
+                    f"{path}: over 1 MB, so not a study file; name tables under `sources`"
+                )
+            return start + file.read()
     except OSError as error:
         raise InputError(f"{path}: cannot read the study file: {error.strerror}") from None
 
@@ -98,6 +115,9 @@ def _parse(text: bytes | str, name: str, origins: dict[Keys, str], at: Keys = ()
 
 def _plain(value: Any, base: Path, keys: Keys = ()) -> Any:
     """Drop empty settings, which then take their defaults, and make paths absolute."""
+    if keys[:2] == ("tune", "space") and isinstance(value, list | tuple):
+        # A choice is a value of the setting that it names.
+        return [_plain(item, base, tuple(".".join(keys[2:]).split("."))) for item in value]
     if isinstance(value, Mapping):
         return {k: _plain(v, base, (*keys, k)) for k, v in value.items() if v is not None}
     if not value or not isinstance(value, str | os.PathLike):
@@ -179,6 +199,8 @@ def _known_keys(model: type[BaseModel], at: Keys, source: str) -> typing.Iterato
         yield (*at, name)
         if name == "sources":
             yield from _known_keys(typing.get_args(field.annotation)[1], (name, source), source)
+        elif name == "tune":
+            yield from _known_keys(Tune, (name,), source)
         elif isinstance(field.default, BaseModel):
             yield from _known_keys(type(field.default), (*at, name), source)
 

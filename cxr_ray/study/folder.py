@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -18,12 +19,14 @@ from cxr_ray.study.storage import FORMAT_VERSION, Folder, Manifest
 STATE = ".cxr-ray"
 SETTINGS = f"{STATE}/settings.json"
 RUNS, CHECKPOINTS = f"{STATE}/runs", f"{STATE}/checkpoints"
-IMAGES, SPLITS = "images.parquet", "splits.parquet"
+SEARCHES = f"{STATE}/search"
+IMAGES, SPLITS, PREDICTIONS = "images.parquet", "splits.parquet", "predictions.parquet"
 STAGES = ("prepare", "select", "train", "evaluate", "report")
 # The first stage that a change of settings can outdate; `prepare` for those not named.
 FIRST_AFFECTED = {
     "select": "select",
     "split": "select",
+    "tune": "select",
     "train": "train",
     "audit": "evaluate",
     "report": "report",
@@ -53,8 +56,13 @@ class RunFolder:
     files: Folder
     update: bool
 
-    def adopt(self, study: Study) -> Study:
-        """Record the settings that hold here. Work under other ones goes only with `--update`."""
+    def adopt(self, study: Study, as_given: Study | None = None) -> Study:
+        """Record the settings that hold here. Work under other ones goes only with `--update`.
+
+        A search writes them `as_given`: resolved, they would bind every recipe to one's defaults.
+        """
+        if not study.tune and (self.files / SEARCHES).names():
+            raise InputError(f"{self.files.path} holds a search; give another --out")
         recorded = self.files.manifest(SETTINGS)
         if recorded and not self.update:
             study = as_it_began(study, recorded)
@@ -66,11 +74,11 @@ class RunFolder:
             stages = (FIRST_AFFECTED.get(name.split(".")[0], "prepare") for name in outdating)
             self.discard_from(min(stages, key=STAGES.index))
         if changes or not self.files.committed(SETTINGS):
-            self.files.write("study.yaml", dump_study(study).encode())
+            self.files.write("study.yaml", dump_study(as_given or study).encode())
             version = recorded["format"] if recorded and not self.update else FORMAT_VERSION
             self.files.commit(SETTINGS, study=study.model_dump(mode="json"), format=version)
         elif not self.files.size("study.yaml"):
-            self.files.write("study.yaml", dump_study(study).encode())
+            self.files.write("study.yaml", dump_study(as_given or study).encode())
         return study
 
     def finished(self, stage: str, key: str) -> Manifest | None:
@@ -93,6 +101,12 @@ class RunFolder:
         for later in reversed(STAGES[STAGES.index(stage) :]):
             self.files.retract(manifest_name(later))
 
+    def require_no_training(self, command: str) -> None:
+        if any((self.files / part).names() for part in (RUNS, CHECKPOINTS)):
+            raise InputError(
+                f"{self.files.path} holds a training; give {command} an --out of its own"
+            )
+
     def require_update(self, reason: str) -> None:
         trained = any((self.files / part).names() for part in (RUNS, CHECKPOINTS))
         if not self.update and (trained or self.files.manifest(manifest_name("prepare"))):
@@ -109,7 +123,9 @@ def manifest_name(stage: str) -> str:
 def _changes(old: Study, new: Study) -> dict[str, str]:
     before, after = (_flat(study.model_dump(mode="json")) for study in (old, new))
     return {
-        name: f"was {before.get(name, 'absent')}, is {after.get(name, 'absent')}"
+        name: "was {}, is {}".format(
+            *(shorten(str(side.get(name, "absent")), 200) for side in (before, after))
+        )
         for name in before | after
         if before.get(name) != after.get(name)
     }

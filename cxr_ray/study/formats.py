@@ -5,18 +5,24 @@ from typing import Any
 from cxr_ray.study.settings import Report, Study
 from cxr_ray.study.storage import Manifest
 
-# Settings and parts of a recipe that format 1 did not have. Each is off by default.
-ADDED = frozenset(
-    {"balance", "most_per_class", "test", "class_weights", "class_constants", "source_weights"}
-    | {"hidden", "dropout", "shear", "noise"}
-)
+# Settings and parts of a recipe that format 1 did not have, with the values that it stood for.
+ADDED: dict[str, Any] = {
+    **dict.fromkeys(("balance", "class_weights", "source_weights"), False),
+    **dict.fromkeys(("hidden", "dropout", "shear", "noise"), 0),
+    **dict.fromkeys(("most_per_class", "quantile", "budget")),
+    **dict.fromkeys(("test", "searched"), ()),
+    "class_constants": {},
+    "centroids": 1,
+    "prototype": "centroid",
+    "similarity": "cosine",
+}
 
 
 def for_key(values: Any) -> Any:
     """Settings as a key takes them: one that was added, and is off, must not outdate a model."""
     if not isinstance(values, dict):
         return values
-    return {name: for_key(value) for name, value in values.items() if value or name not in ADDED}
+    return {name: for_key(value) for name, value in values.items() if value != ADDED.get(name, ...)}
 
 
 def recorded_study(settings: Manifest) -> Study:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -32,6 +32,7 @@ def _default_store() -> str:
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Size = Annotated[int, Field(ge=32, le=1024)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -148,10 +149,12 @@ class Network(Section):
 
 
 class Select(Section):
-    method: Literal["all", "varpedis"] = "all"
-    """`all` keeps every training image."""
+    method: Annotated[Method, BeforeValidator(lambda name: re.sub("[-_]", "", str(name)))] = "all"
+    """`all` keeps every training image. The others keep equally many of a class."""
     threshold: float = Field(default=0.7, ge=-1, lt=1)
-    """θ: discard images whose cosine similarity to their class's centroid is not above this."""
+    """θ: discard images whose similarity to their class's prototype is not above this."""
+    quantile: float | None = Field(default=None, ge=0, lt=1)
+    """In place of `threshold`: discard this share of each class, the least similar."""
     buckets: Count = 5
     """K: the number of similarity buckets in a class."""
     min_bucket: Count = 200
@@ -160,11 +163,28 @@ class Select(Section):
     """N1: images drawn from each bucket."""
     keep_all_up_to: int = Field(default=500, ge=0)
     """A class with no more training images than this keeps them all."""
+    budget: Count | None = None
+    """The images to keep of each class, in place of the last three settings."""
+    centroids: int = Field(default=1, ge=1, le=1000)
+    """Prototypes in a class, by k-means. An image is compared with its nearest."""
+    prototype: Literal["centroid", "densest"] = "centroid"
+    """The mean of a class or cluster, or its image with the closest neighbours."""
+    similarity: Literal["cosine", "correlation", "euclidean", "manhattan"] = "cosine"
+    """Between an image and a prototype."""
+
+    @property
+    def per_class(self) -> int:
+        return self.budget or self.buckets * self.per_bucket
+
+    @property
+    def kept_whole(self) -> int:
+        """The size up to which a class is not even cut by the threshold."""
+        return 0 if self.budget else self.keep_all_up_to
 
 
 class Split(Section):
-    kind: Literal["folds", "given", "source", "all"] = "folds"
-    """Cross-validation, the sources' own split, whole sources as the test set, or no test set."""
+    kind: Literal["folds", "given", "source", "rest", "all"] = "folds"
+    """Cross-validation, or one test set: the sources' own, whole sources, the unsearched, none."""
     test: Names = ()
     """For `kind: source`: the sources to hold out."""
     folds: int = Field(default=5, ge=2, le=100)
@@ -177,11 +197,17 @@ class Split(Section):
     """Seeds the splits, the selection and the training."""
     protocol: Literal["patient", "paper"] = "patient"
     """`paper` selects first and then splits by image, which leaks. Only to compare with it."""
+    searched: Names = ()
+    """The patients on whom `cxr-ray tune` chose these settings. They are never tested on."""
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         if (self.kind == "source") != bool(self.test):
             raise ValueError("to hold sources out, give both `kind: source` and `test: [NAME]`")
+        if self.kind == "rest" and not self.searched:
+            raise ValueError("kind: rest needs `searched`, which the best.yaml of a search has")
+        if self.protocol == "paper" and self.searched:
+            raise ValueError("protocol: paper would test on the patients that a search saw")
         if self.protocol == "paper" and self.kind != "folds":
             raise ValueError("protocol: paper needs kind: folds")
         return self
@@ -229,6 +255,29 @@ class Report(Section):
     """`false` leaves all patients' images and ids out of the report."""
 
 
+class Tune(Section):
+    space: dict[str, Any] = Field(min_length=1)
+    """For each setting, such as `select.buckets`, a list of choices or `{low: …, high: …}`."""
+    search: Literal["optuna", "random", "grid"] = "optuna"
+    """`optuna` learns from the trials so far."""
+    trials: int | None = Field(default=None, ge=1, le=100_000)
+    """The most trials. By default a whole grid, or 50 if there is no `minutes` either."""
+    minutes: float | None = Field(default=None, gt=0)
+    """Start no trial after this much searching."""
+    probe: bool | None = None
+    """Try settings with a linear probe. By default, unless the space has a `train` setting."""
+    finalists: int = Field(default=3, ge=0)
+    """How many of the probe's best are fine-tuned. With 0, nothing is."""
+    halving: bool = True
+    """Stop the fine-tuning trials that fall behind (ASHA)."""
+    objective: Literal["auroc", "worst_subgroup"] = "auroc"
+    """Validation AUROC within sources: over all images, or in the worst subgroup."""
+    image_cost: float = Field(default=0, ge=0)
+    """Taken off the objective, times the share of the training images that is kept."""
+    holdout: float = Field(default=0.25, gt=0, le=0.75)
+    """The share of the patients that is set aside before the search."""
+
+
 class Study(Section):
     description: str = ""
     """Shown at the top of the summary and the report."""
@@ -242,6 +291,7 @@ class Study(Section):
     train: Train = Train()
     audit: Audit = Audit()
     report: Report = Report()
+    tune: Tune | None = None
     store: str = Field(default_factory=_default_store, min_length=1)
     """Where studies share pixels and embeddings. By default `$XDG_CACHE_HOME/cxr-ray`."""
 

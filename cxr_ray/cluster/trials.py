@@ -1,0 +1,75 @@
+"""Tune, set up as a quiet scheduler of trials on reused actors. We keep what they find."""
+
+import logging
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ray import tune
+from ray.tune.execution.tune_controller import TuneController
+
+from cxr_ray.cluster.placement import Placement
+from cxr_ray.cluster.start import environment
+
+RETRIES = 2
+TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "3600",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class Unsaved:
+    """Tune pickles its settings for a restore that we never ask for."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def fit_trials(
+    trial: Callable[..., None],
+    shared: Any,
+    placement: Placement,
+    callback: tune.Callback,
+    space: dict[str, Any] | None = None,
+    **search: Any,
+) -> tune.ResultGrid:
+    """Run `trial(config, shared)` for each config of the space, or of the `search` settings."""
+    for name in ("ray.tune", "ray.air", "ray.train"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    resources: dict[str, float] = {"cpu": placement.threads, "gpu": placement.gpus}
+    with (
+        tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch,
+        environment(TUNE_SETTINGS),
+        _released(),
+    ):
+        return tune.Tuner(
+            tune.with_resources(tune.with_parameters(trial, shared=shared), resources),
+            param_space=space,
+            tune_config=tune.TuneConfig(
+                reuse_actors=True, max_concurrent_trials=placement.workers, **search
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[callback],
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+            ),
+        ).fit()
+
+
+@contextmanager
+def _released() -> Iterator[None]:
+    """Interrupted, Tune leaves its actors on their CPUs, and the next study would wait for ever."""
+    try:
+        yield
+    except BaseException as error:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if isinstance(controller := frame.f_locals.get("runner"), TuneController):
+                controller._actor_manager.cleanup()
+                break
+        raise
