@@ -15,7 +15,7 @@ demo: setup
 	$(BIN)/cxr-ray demo --out runs/demo
 
 test: setup
-	$(BIN)/pytest
+	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

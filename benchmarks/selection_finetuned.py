@@ -15,7 +15,7 @@ from benchmarks.selection import HOLDOUT, MIX_BUDGET, SEEDS
 
 SPACE = {
     "select.method": ["random", "varpedis", "kcenter", "herding"],
-    "select.budget": [10, 25, 50],
+    "select.budget": [5, 10, 25],
 }
 
 

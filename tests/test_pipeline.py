@@ -333,6 +333,9 @@ def test_the_papers_protocol_states_its_leak(study, tmp_path):
     np.testing.assert_allclose(per_image["score"].sum(), 1)
     assert (per_image["called"].sum() == 1).all()
     assert (predictions.groupby("image_id")["label"].sum() > 1).any()
+    model = cxr_ray.load_model(tmp_path)
+    found = model.predict(images[images["excluded"].isna()]["path"][:9])
+    assert list(found["called"]) == list(found[list(model.classes)].idxmax(axis=1))
 
 
 def test_a_final_model_has_no_figures_and_refills_an_emptied_store(phantoms, tmp_path):
@@ -342,6 +345,7 @@ def test_a_final_model_has_no_figures_and_refills_an_emptied_store(phantoms, tmp
     result = cxr_ray.run(study, tmp_path / "out")
     assert result.metrics.empty and pd.read_parquet(result.folder / "predictions.parquet").empty
     assert len(stamps(result.folder / "models")) == 1
+    assert "within_source" not in set(result.audit["check"]) > {"border", "metadata"}
     assert "no test set" in (result.folder / "report.html").read_text()
 
 

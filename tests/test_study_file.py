@@ -10,6 +10,7 @@ from cxr_ray.catalog.readers import READERS
 from cxr_ray.learning.network import ARCHITECTURES
 from cxr_ray.learning.recipes import RECIPES
 from cxr_ray.study.file import _known_keys, dump_study, load_study
+from cxr_ray.study.formats import for_key
 from cxr_ray.study.settings import Network, Study, Train
 from cxr_ray.study.weights import read_weights
 
@@ -110,7 +111,14 @@ def test_the_jobs_are_the_papers():
     )
     for study in (true, paper):
         assert study.task.classes == (*NIH_FINDINGS, "COVID-19")
-        assert tuple(study.select.model_dump().values()) == ("varpedis", 0.7, 5, 200, 200, 500)
+        assert tuple(for_key(study.select.model_dump()).values()) == (
+            "varpedis",
+            0.7,
+            5,
+            200,
+            200,
+            500,
+        )
         assert (study.run_count, study.train.recipe) == (50, "varpedis")
     assert (true.task.kind, true.split.protocol) == ("multilabel", "patient")
     assert (paper.task.kind, paper.split.protocol) == ("multiclass", "paper")

@@ -16,8 +16,13 @@ import ray
 
 from cxr_ray.errors import InputError
 
-# glibc would hand every large tensor back to the system, and fault it in again a step later.
-WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**32)}
+WORKER_ENVIRONMENT = {
+    # glibc would hand every large tensor back to the system, and fault it in again a step later.
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    "MALLOC_MMAP_THRESHOLD_": str(2**32),
+    # Threads that spin for long while they wait all but stop beside another such program.
+    "GOMP_SPINCOUNT": "2000",
+}
 
 
 class Node(NamedTuple):

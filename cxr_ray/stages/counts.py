@@ -9,7 +9,7 @@ from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.folds import Splits
 from cxr_ray.cohort.splits import Role
 from cxr_ray.imaging.lungs import WHOLE_IMAGE
-from cxr_ray.stages.survey import used
+from cxr_ray.stages.survey import NOT_DRAWN, used
 from cxr_ray.study.settings import Select, Study
 
 NO_CLASS = "None of these"
@@ -92,7 +92,7 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
             f"{whole:,} of {len(usable):,} images are kept whole: their lungs fill the frame, or "
             "were not found with confidence."
         )
-    if study.task.balance or study.task.most_per_class:
+    if (images["excluded"] == NOT_DRAWN).any():
         notes.append(
             "This is a subset drawn by class, so accuracy, precision and the probabilities do not "
             "hold at a natural prevalence."

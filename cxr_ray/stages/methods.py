@@ -10,7 +10,7 @@ from cxr_ray.stages.context import Context
 from cxr_ray.stages.counts import discarding
 from cxr_ray.stages.grouping import DUPLICATE
 from cxr_ray.stages.prepare import Prepared
-from cxr_ray.stages.survey import recipe_of
+from cxr_ray.stages.survey import NOT_DRAWN, recipe_of
 from cxr_ray.stages.train import Trained
 from cxr_ray.study.settings import Study
 
@@ -61,7 +61,7 @@ def _data(study: Study, prepared: Prepared) -> str:
         f"We used {len(used):,} frontal chest radiographs ({sources}) {who}, for a "
         f"{study.task.kind} task with {len(study.classes)} class{'es' * (len(study.classes) > 1)}. "
         f"Of {len(excluded):,} listed images, {excluded.count():,} were left out, {copies:,} of "
-        "them as duplicates." + subset * bool(study.task.balance or study.task.most_per_class)
+        "them as duplicates." + subset * bool((excluded == NOT_DRAWN).any())
     )
 
 
@@ -80,7 +80,7 @@ def _preparation(study: Study) -> str:
 def _split(study: Study, prepared: Prepared) -> str:
     split = study.split
     known = prepared.used["patient"].notna().all()
-    unit = "by patient" if known else "by patient where the patient was known"
+    unit = "by patient" if known else "so that no known patient was divided"
     if split.protocol == "paper":
         unit = "by image after selection, so that a patient could be in both training and test"
     design = {
