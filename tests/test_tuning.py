@@ -10,6 +10,7 @@ from conftest import ROOT, checked, command, stamps, tiny_study
 import cxr_ray
 from cxr_ray import InputError, RunError
 from cxr_ray.demo.study import write_phantoms
+from cxr_ray.stages.check import check
 from cxr_ray.study.file import load_study
 from cxr_ray.study.settings import Tune
 from cxr_ray.study.space import Span, read_space
@@ -205,6 +206,8 @@ def test_a_space_that_cannot_be_meant_is_refused_before_any_work(study, tmp_path
     with pytest.raises(InputError, match=message):
         cxr_ray.tune(study, tmp_path / "out", overrides=[f"tune.space={space}"])
     assert not (tmp_path / "out").exists()
+    with pytest.raises(InputError, match=message):
+        check(load_study(study, [f"tune.space={space}"]))
 
 
 def test_the_ready_searches_load_and_an_override_replaces_one_of_their_settings():

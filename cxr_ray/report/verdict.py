@@ -124,7 +124,8 @@ def _performance(metrics: pd.DataFrame) -> list[str]:
     if not mean["classes"]:
         return ["No class has an AUROC that counts, so there is no mean."]
     counted = classes["mean"].count()
-    over = mean["classes"] if counted == 1 else f"{counted} of the {len(classes)} classes"
+    share = "all" if counted == len(classes) else f"{counted} of the"
+    over = mean["classes"] if counted == 1 else f"{share} {len(classes)} classes"
     points = [f"The mean AUROC is {_figure(mean['mean'], mean)}, over {over}. Guessing gives 0.5."]
     if names := _names(classes["ci_low"] <= CHANCE):
         points.append(f"For {names}, the model is not clearly better than guessing.")

@@ -5,9 +5,12 @@ from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages import counts
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.study.settings import Study
+from cxr_ray.study.space import read_space
 
 
 def check(study: Study) -> None:
+    if study.tune:
+        read_space(study)
     found, terminal = survey(study), Terminal()
     study, images = found.study, found.images
     terminal.table("Images", as_text(counts.by_source(images)))
