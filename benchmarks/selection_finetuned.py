@@ -1,4 +1,4 @@
-"""Selection on NIH with fine-tuning: whether the probe ranks as it does, and three methods.
+"""Selection on NIH with fine-tuning: whether the probe ranks alike, and VarPEDIS against chance.
 
     python -m benchmarks.selection_finetuned DATA/nih runs/selection-finetuned
 
@@ -34,7 +34,7 @@ def main(nih: str, runs: str) -> None:
     print(search.trials.to_string())
     print("Rank correlation:", spearmanr(figures), "and at equal budgets:", spearmanr(within))
 
-    folders = {name: Path(runs, name) for name in ("random", "varpedis", "herding")}
+    folders = {name: Path(runs, name) for name in ("random", "varpedis")}
     for name, folder in folders.items():
         settings = [f"select.method={name}", f"select.budget={MIX_BUDGET}", "split.kind=rest"]
         cxr_ray.run(

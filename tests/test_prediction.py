@@ -236,6 +236,16 @@ def test_evaluate_refuses_the_training_data_and_its_patients(
         )
 
 
+def test_evaluate_takes_a_hospital_with_one_label_and_nothing_on_the_other_classes(
+    finished, study, hospital, tmp_path
+):
+    cases = {"kind": "folders", "path": hospital / "images", "label": "Mass"}
+    result = cxr_ray.evaluate(finished, study | {"sources": {"cases": cases}}, tmp_path)
+    defined = result.metrics.dropna(subset="mean")[["class", "metric"]]
+    assert defined.to_numpy().tolist() == [["Mass", "recall"], ["mean", "recall"]]
+    assert "All test images of cases have Mass" in (tmp_path / "report.html").read_text()
+
+
 def test_evaluate_never_replaces_a_training(finished, study):
     before = stamps(finished)
     with pytest.raises(InputError, match="--out of its own"):

@@ -58,7 +58,9 @@ def subgroup_table(
             )
             rows[-1].append((finding.judgeable(paired_N) != LEFT_OUT).any())
     table = pd.DataFrame(rows, columns=[*COLUMNS, "judged"])
-    return table.astype({"judged": bool})
+    # A class that no test image is labelled for has no rows, but its columns keep their types.
+    kinds = dict.fromkeys(COLUMNS, float) | dict.fromkeys(Counts._fields, int) | {"judged": bool}
+    return table.astype(kinds | {"attribute": str, "subgroup": str})
 
 
 def worst(table: pd.DataFrame, figure: str) -> tuple[Estimate, str | None]:
