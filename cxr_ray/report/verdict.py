@@ -151,7 +151,8 @@ def _weakest(audit: Audit) -> list[str]:
     """The subgroup that lies clearly, and furthest, below its class's own figure."""
     gaps = {}
     for name, checks in _by_class(audit):
-        if "pooled" in checks.index:
+        withheld = (checks["confounded"] & ~checks["beats_probes"]).any()
+        if "pooled" in checks.index and not withheld:
             worst = checks.loc["worst_group_auroc"]
             whole = checks["value"]["within_source" if worst["confounded"] else "pooled"]
             if worst["ci_high"] < whole:
