@@ -12,6 +12,11 @@ class RunId(NamedTuple):
     fold: int
     seed: int
 
+    @property
+    def is_first(self) -> bool:
+        """Of the first repeat and seed, whose folds test each image once."""
+        return self.repeat == self.seed == 0
+
     def __str__(self) -> str:
         return f"repeat{self.repeat}-fold{self.fold}-seed{self.seed}"
 

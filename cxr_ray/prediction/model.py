@@ -74,7 +74,7 @@ class Model:
                 if not row["error"]:
                     scores_NC[number] = row["scores"]
                     called_C = calls(
-                        scores_NC[[number]], self._thresholds, self._models.multiclass
+                        scores_NC[[number]], self._models.thresholds, self._models.multiclass
                     )[0]
                     names = "|".join(compress(self.classes, called_C))
                     doubt = row["doubt"] or (FAR if row["distance"] > 1 else None)
@@ -100,10 +100,6 @@ class Model:
             name: spread(heat, row["box"], shape)
             for name, heat in zip(self.classes, maps, strict=True)
         }
-
-    @cached_property
-    def _thresholds(self) -> list[float] | None:
-        return self._models.thresholds
 
     @cached_property
     def _scorer(self) -> Scorer:

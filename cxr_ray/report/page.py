@@ -57,7 +57,7 @@ def render(page: Page) -> str:
         .render(
             vars(page),
             confounded=set() if checks is None else set(checks.loc[checks["confounded"], "class"]),
-            first_runs=[run for run in page.predictions if run.run.repeat == run.run.seed == 0],
+            first_runs=[run for run in page.predictions if run.run.is_first],
             limits={
                 "draws": DRAWS,
                 "groups": LEAST_GROUPS,

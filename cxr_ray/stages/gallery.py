@@ -93,10 +93,7 @@ def _cleaning_strips(prepared: Prepared, pixels: Rows) -> list[Strip]:
 
 
 def _choose(prepared: Prepared, trained: Trained, columns: list[int]) -> list[Case]:
-    """From the first repeat and seed, in which each image is tested once."""
-    first = {
-        n: run for n, run in enumerate(trained.predictions) if run.run.repeat == run.run.seed == 0
-    }
+    first = {n: run for n, run in enumerate(trained.predictions) if run.run.is_first}
     runs_N = np.repeat(list(first), [len(run.rows_N) for run in first.values()])
     rows_N, labels_NC, scores_NC, called_NC = (
         np.concatenate(arrays) for arrays in list(zip(*first.values(), strict=True))[1:]

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ class Models:
     def prepare(self) -> Prepare:
         return Prepare(**self.cards[0]["prepare"])
 
-    @property
+    @cached_property
     def thresholds(self) -> list[float] | None:
         """For the mean of the models' probabilities, the mean of their thresholds."""
         each = [card["thresholds"] for card in self.cards]

@@ -11,6 +11,7 @@ from cxr_ray.cohort.folds import SELECTION, select_training
 from cxr_ray.evaluation.predictions import RunId
 from cxr_ray.evaluation.probes import EMBEDDING_PENALTY, ridge_scores, standardised
 from cxr_ray.stages.runs import Grid, Run
+from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import Folder, key_of
 from cxr_ray.tuning.plan import FOLDS, Plan, Settings
 
@@ -30,7 +31,7 @@ class Selector:
 
     def __call__(self, settings: Settings, folds: int) -> np.ndarray:
         plan, study = self._plan, self._plan.study(settings)
-        embeddings_ND = None if study.select.method == "all" else _embeddings(plan, settings, False)
+        embeddings_ND = None if study.select.method == "all" else _embeddings(plan, study, False)
         selections = []
         for fold in range(folds):
             rng = np.random.default_rng([study.split.seed, SELECTION, 0, fold])
@@ -42,7 +43,10 @@ class Selector:
 
 def probe(shared: Shared, job: dict[str, Any], threads: int, report: Report) -> float:
     plan = shared.plan
-    features_ND, labels_NC = _embeddings(plan, job["settings"], True), plan.cohort.labels_NC
+    features_ND, labels_NC = (
+        _embeddings(plan, plan.study(job["settings"]), True),
+        plan.cohort.labels_NC,
+    )
     selected_FN = shared.files.read_array(job["selection"])
     with threadpool_limits(threads):
         scores = [
@@ -94,9 +98,9 @@ def fine_tune(shared: Shared, job: dict[str, Any], threads: int, report: Report)
 _KEPT: dict[tuple[str, bool], np.ndarray] = {}
 
 
-def _embeddings(plan: Plan, settings: Settings, standardise: bool) -> np.ndarray:
+def _embeddings(plan: Plan, study: Study, standardise: bool) -> np.ndarray:
     """The last ones stay in the process, for its next trial."""
-    shelf = plan.stock(plan.study(settings)).embeddings
+    shelf = plan.stock(study).embeddings
     if (key := (key_of(shelf.folder.path, plan.digests), standardise)) not in _KEPT:
         embeddings_ND = shelf.get(plan.digests)[:]
         _KEPT.clear()
