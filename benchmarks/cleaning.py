@@ -25,7 +25,8 @@ from cxr_ray import read_image
 from cxr_ray.imaging.decode import to_square
 from cxr_ray.imaging.lungs import find_lungs, region
 from cxr_ray.imaging.markers import lung_fields
-from cxr_ray.imaging.preparation import prepare_image, reduced
+from cxr_ray.imaging.preparation import prepare_image
+from cxr_ray.imaging.scaling import reduced
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.inference import embeddings
 from cxr_ray.learning.network import pretrained

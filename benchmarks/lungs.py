@@ -16,7 +16,7 @@ from benchmarks.sheets import write_sheet
 from cxr_ray import read_image
 from cxr_ray.imaging.decode import to_square
 from cxr_ray.imaging.lungs import WHOLE_IMAGE, find_lungs
-from cxr_ray.imaging.preparation import reduced
+from cxr_ray.imaging.scaling import reduced
 
 SETS = {"nih": "nih/images/*", "kermany": "kermany/*/*/*", "hannover": "hannover/png/*"}
 TILE = 150

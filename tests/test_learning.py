@@ -14,49 +14,26 @@ from sklearn.metrics import roc_auc_score
 from cxr_ray import InputError
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.weighting import training_weights
-from cxr_ray.learning import inference, loop
-from cxr_ray.learning.augment import augment
+from cxr_ray.learning import inference
+from cxr_ray.learning.augment import augment, draw_changes
 from cxr_ray.learning.calibration import Calibration, calibrate
 from cxr_ray.learning.examples import Examples, unweighting
 from cxr_ray.learning.hardware import Hardware
-from cxr_ray.learning.loop import Training, fit
-from cxr_ray.learning.network import IMAGENET_MEAN, IMAGENET_STD, Network, pretrained
+from cxr_ray.learning.loop import fit
+from cxr_ray.learning.network import Network, pretrained
 from cxr_ray.learning.objectives import Multiclass, Multilabel
 from cxr_ray.learning.recipes import RECIPES, Augmentation
 from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, is_over, share_done
 from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
+from cxr_ray.learning.steps import Stepper
 from cxr_ray.learning.validation import validation_loss
 from cxr_ray.study.settings import Network as NetworkSettings
 from cxr_ray.study.weights import read_weights
-
-CPU = Hardware(torch.device("cpu"), "float32")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-ON_GPU = pytest.param(Hardware(torch.device("cuda"), "bfloat16"), marks=needs_gpu, id="gpu")
+from spots import CPU, spots, training
 
 
-def spots(seed, count):
-    """Noise, with a bright square somewhere in class 1."""
-    rng = np.random.default_rng(seed)
-    pixels, primary = rng.integers(120, size=(count, 32, 32), dtype=np.uint8), np.arange(count) % 2
-    for image, (top, left) in zip(pixels[1::2], rng.integers(4, 20, (count, 2)), strict=False):
-        image[top : top + 8, left : left + 8] = 255
-    return Examples(pixels, torch.tensor(np.eye(2, dtype=np.int8)[primary]), torch.tensor(primary))
-
-
-def training(recipe="fast", epochs=3, rate=0.01, hardware=CPU, **changes):
-    head = {"hidden": RECIPES[recipe].hidden, "dropout": RECIPES[recipe].dropout}
-    return Training(
-        **{
-            "network": Network("tiny", 2, hardware, **head),
-            "recipe": RECIPES[recipe].adjusted(epochs=epochs, learning_rate=rate, batch_size=8),
-            "objective": Multilabel(),
-            "train": spots(0, 65),  # one over a multiple of the batch size
-            "val": spots(1, 16),
-            "size": 32,
-            "seed": 0,
-        }
-        | changes
-    )
+def changed(images, ranges, rng):
+    return augment(images, draw_changes(ranges, len(images), rng), ranges.noise)
 
 
 def gradient(objective, logits, labels, primary):
@@ -83,7 +60,7 @@ def test_with_all_labels_known_the_losses_are_the_usual_ones():
     )
 
 
-@pytest.mark.parametrize("hardware", [CPU, dataclasses.replace(CPU, precision="bfloat16"), ON_GPU])
+@pytest.mark.parametrize("hardware", [CPU, dataclasses.replace(CPU, precision="bfloat16")])
 @pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
 def test_the_loop_learns(objective, hardware):
     run, test = training(epochs=5, objective=objective, hardware=hardware), spots(2, 60)
@@ -111,19 +88,19 @@ def test_the_seed_decides_the_run():
 
 
 def test_algorithm_2_trains_the_head_with_sgd_and_then_everything_with_adam(monkeypatch):
-    optimizers, snapshots, build = [], [], loop._optimizer
+    optimizers, snapshots, build = [], [], Stepper._optimizer
     monkeypatch.setattr(
-        loop, "_optimizer", lambda *a: optimizers.append(build(*a)) or optimizers[-1]
+        Stepper, "_optimizer", lambda *a: optimizers.append(build(*a)) or optimizers[-1]
     )
     run = training("varpedis", epochs=2, rate=None, on_epoch=snapshots.append)
     start = {name: tensor.clone() for name, tensor in run.network.state_dict().items()}
     assert [epoch.phase for epoch in fit(run)] == [0, 0, 1, 1]
 
-    def changed(snapshot):
+    def moved(snapshot):
         return {name for name, tensor in start.items() if not tensor.equal(snapshot.weights[name])}
 
-    assert changed(snapshots[1]) == {"classifier.weight", "classifier.bias"}
-    assert changed(snapshots[3]) == set(start)
+    assert moved(snapshots[1]) == {"classifier.weight", "classifier.bias"}
+    assert moved(snapshots[3]) == set(start)
     assert [type(optimizer) for optimizer in optimizers] == [torch.optim.SGD, torch.optim.Adam]
     sgd, adam = (optimizer.param_groups[0] for optimizer in optimizers)
     assert (sgd["lr"], sgd["momentum"], sgd["nesterov"], sgd["weight_decay"]) == (
@@ -179,14 +156,14 @@ def test_each_image_gets_its_own_augmentation_within_the_ranges():
     images[..., 18:22, 8:12] = 0.5
 
     def columns(**ranges):
-        mass = augment(images, Augmentation(**ranges), rng).sum(dim=(1, 2))
+        mass = changed(images, Augmentation(**ranges), rng).sum(dim=(1, 2))
         return (mass * (torch.arange(40) + 0.5)).sum(dim=1) / mass.sum(dim=1)
 
-    torch.testing.assert_close(augment(images, Augmentation(), rng), images)
+    torch.testing.assert_close(changed(images, Augmentation(), rng), images)
     assert set(columns(flip=True).round().tolist()) == {10, 30}
     assert 6 <= columns(shift=0.1).min() < 6.5 < 13.5 < columns(shift=0.1).max() <= 14
     assert 19 < columns(degrees=90).max() <= 20
-    peaks = augment(images, Augmentation(brightness=0.2), rng).amax(dim=(1, 2, 3))
+    peaks = changed(images, Augmentation(brightness=0.2), rng).amax(dim=(1, 2, 3))
     assert 0.4 <= peaks.min() < 0.41 < 0.59 < peaks.max() <= 0.6
 
 
@@ -197,20 +174,19 @@ def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, flag, prec
     assert Hardware.detect().precision == precision
 
 
-@pytest.mark.parametrize("hardware", [CPU, ON_GPU])
-def test_embeddings_are_those_of_torchvisions_imagenet_densenet(hardware):
+def test_embeddings_are_those_of_torchvisions_imagenet_densenet():
     weights, pixels = (
         read_weights(NetworkSettings().weights),
         spots(0, 4).pixels.repeat(2, 1).repeat(2, 2),
     )
     reference = torchvision.models.densenet121().eval()
     reference.load_state_dict(safetensors.torch.load(weights))
+    imagenet = torchvision.models.DenseNet121_Weights.IMAGENET1K_V1.transforms()
     reference.classifier = torch.nn.Identity()
     images = torch.tensor(pixels).unsqueeze(1).repeat(1, 3, 1, 1) / 255
-    expected = reference(torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)(images))
-    found = inference.embeddings(pretrained("densenet121", weights, 1, hardware), pixels, 64)
-    least = 0.999999 if hardware.precision == "float32" else 0.99
-    assert F.cosine_similarity(found, expected).min() > least
+    expected = reference(torchvision.transforms.Normalize(imagenet.mean, imagenet.std)(images))
+    found = inference.embeddings(pretrained("densenet121", weights, 1, CPU), pixels, 64)
+    assert F.cosine_similarity(found, expected).min() > 0.999999
 
 
 def test_a_local_state_dict_loads_and_a_wrong_one_is_refused():
@@ -252,10 +228,10 @@ def test_covscreen_trains_two_dense_layers_with_dropout_and_then_everything():
 def test_shear_slants_and_noise_has_its_strength():
     images, rng = torch.zeros(100, 1, 40, 40), np.random.default_rng(0)
     images[..., 19:21] = 1
-    slanted = augment(images, Augmentation(shear=20), rng)[:, 0]
+    slanted = changed(images, Augmentation(shear=20), rng)[:, 0]
     tops, middles = (slanted[:, row].argmax(dim=1) for row in (0, 20))
     assert set(middles.tolist()) <= {19, 20} and 12 <= tops.min() < 14 < 25 < tops.max() <= 27
-    noisy = augment(torch.full_like(images, 0.5), Augmentation(noise=0.02), rng)
+    noisy = changed(torch.full_like(images, 0.5), Augmentation(noise=0.02), rng)
     assert noisy.std().item() == pytest.approx(0.02, rel=0.02)
 
 

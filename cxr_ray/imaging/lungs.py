@@ -1,6 +1,6 @@
 """Finding the lungs, with the small network that `locator.md` describes."""
 
-from functools import cache
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 OUTWARD = np.array([-1, -1, 1, 1])
 MARGIN = 2.5  # each edge moves outward by this many times its expected error
 MOST_DOUBT = 0.08  # of any outer edge, as a share of the lungs' extent
+_OWN = threading.local()
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as fractions
 
 
@@ -66,6 +67,8 @@ def region(box: Box | np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]
     return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
 
 
-@cache
 def _network() -> cv2.dnn.Net:
-    return cv2.dnn.readNetFromONNX(np.fromfile(LOCATOR, dtype=np.uint8))
+    """One for each thread, since it holds its input."""
+    if not hasattr(_OWN, "network"):
+        _OWN.network = cv2.dnn.readNetFromONNX(np.fromfile(LOCATOR, dtype=np.uint8))
+    return _OWN.network

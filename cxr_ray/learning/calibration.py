@@ -34,7 +34,7 @@ def calibrate(
     fitted = [log_slopes] if objective.exclusive else [log_slopes, offsets_C]
     # A temperature acts on unknown classes too, so here they must give a gradient.
     labels_NC = val.labels_NC.clamp(min=0) if objective.exclusive else val.labels_NC
-    terms = len(labels_NC) if objective.exclusive else (labels_NC >= 0).sum()
+    terms = objective.terms(labels_NC)
     optimizer = torch.optim.LBFGS(
         [values.requires_grad_() for values in fitted], max_iter=100, line_search_fn="strong_wolfe"
     )

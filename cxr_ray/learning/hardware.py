@@ -25,7 +25,7 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         enabled = self.precision == "bfloat16"
-        return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled)
+        return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

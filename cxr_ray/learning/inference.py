@@ -22,8 +22,10 @@ class Pixels(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
-def logits(network: Network, pixels: Pixels, size: int) -> Tensor:
-    return _in_batches(network, network, pixels, size)
+def logits(network: Network, pixels: Pixels, size: int, rows: np.ndarray | None = None) -> Tensor:
+    if rows is not None and not len(rows):
+        return torch.empty(0, network.classifier.out_features)
+    return _in_batches(network, network, pixels, size, rows)
 
 
 def embeddings(network: Network, pixels: Pixels, size: int) -> Tensor:
@@ -48,14 +50,18 @@ def grad_cam(network: Network, maps_NDHW: Tensor) -> Tensor:
 
 @torch.inference_mode()
 def _in_batches(
-    network: Network, forward: Callable[[Tensor], Tensor], pixels: Pixels, size: int
+    network: Network,
+    forward: Callable[[Tensor], Tensor],
+    pixels: Pixels,
+    size: int,
+    rows: np.ndarray | None = None,
 ) -> Tensor:
     network.eval()
     device = network.hardware.device
     step = max(1, PIXELS_PER_BATCH[device.type] // size**2)
-    rows = np.arange(len(pixels))
+    rows = np.arange(len(pixels)) if rows is None else rows
     outputs = [
-        forward(to_images(pixels[rows[start : start + step]], size, device))
+        forward(to_images(torch.from_numpy(pixels[rows[start : start + step]]).to(device), size))
         for start in range(0, len(rows), step)
     ]
     return torch.cat(outputs).cpu()

@@ -6,17 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.models import DenseNet
 
 from cxr_ray.errors import InputError
+from cxr_ray.learning.densenet import DenseFeatures
 from cxr_ray.learning.hardware import Hardware
-
-ARCHITECTURES = {
-    "densenet121": {"growth_rate": 32, "block_config": (6, 12, 24, 16), "num_init_features": 64},
-    "tiny": {"growth_rate": 8, "block_config": (2, 2), "num_init_features": 16},
-}
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+from cxr_ray.learning.recipes import Phase
 
 
 class Network(nn.Module):
@@ -39,21 +33,27 @@ class Network(nn.Module):
         self.hardware = hardware
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            densenet = DenseNet(**ARCHITECTURES[architecture], num_classes=classes)
-            self.features: nn.Module = densenet.features
-            self.neck, width = nn.Sequential(), densenet.classifier.in_features
+            self.features = DenseFeatures(architecture)
+            self.neck, width = nn.Sequential(), self.features.width
             if hidden:
                 self.neck.extend([nn.Dropout(dropout), nn.Linear(width, hidden), nn.ReLU()])
             self.classifier = nn.Linear(hidden or width, classes)
-        for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+        for name, values in (("mean", self.features.mean), ("std", self.features.std)):
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def freeze(self, phase: Phase) -> list[nn.Module]:
+        """Returns the parts that this phase does not train."""
+        frozen = self.features.stem_and_stages(phase.frozen_stages) if phase.frozen_stages else []
+        frozen = [self.features] if phase.trains == "head" else frozen
+        self.requires_grad_(True)
+        return [part.requires_grad_(False) for part in frozen]
 
     def maps(self, images_B1HW: Tensor) -> Tensor:
         images_B3HW = (images_B1HW - self.mean) / self.std
         with self.hardware.autocast():
             maps_BDHW = self.features(images_B3HW.contiguous(memory_format=torch.channels_last))
-        return torch.relu(maps_BDHW).float()
+        return maps_BDHW.float()
 
     def embed(self, images_B1HW: Tensor) -> Tensor:
         return self.maps(images_B1HW).mean(dim=(2, 3))

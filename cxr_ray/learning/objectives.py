@@ -18,6 +18,9 @@ class Objective(Protocol):
         weights_BC: Tensor | None = None,
     ) -> Tensor: ...
 
+    def terms(self, labels_BC: Tensor) -> Tensor:
+        """How many terms the loss is the mean of."""
+
     def targets(self, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
         """The labels that the scores should match."""
 
@@ -44,6 +47,9 @@ class Multilabel:
             reduction="sum",
         )
         return total / known_BC.sum().clamp(min=1)
+
+    def terms(self, labels_BC: Tensor) -> Tensor:
+        return (labels_BC >= 0).sum()
 
     def targets(self, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
         return labels_BC
@@ -75,6 +81,9 @@ class Multiclass:
         logits_BC = logits_BC.masked_fill(second_BC, -torch.inf)
         losses_B = F.cross_entropy(logits_BC, primary_B, reduction="none")
         return (losses_B if weights_BC is None else losses_B * weights_BC[:, 0]).mean()
+
+    def terms(self, labels_BC: Tensor) -> Tensor:
+        return torch.tensor(len(labels_BC))
 
     def targets(self, labels_BC: Tensor, primary_B: Tensor) -> Tensor:
         return F.one_hot(primary_B, labels_BC.shape[1])

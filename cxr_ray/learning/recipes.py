@@ -29,6 +29,8 @@ class Phase:
     one_cycle: bool = False
     patience: int | None = None  # stop after this many epochs without a better validation loss
     first_scale: float = 1.0  # images grow from this share of their size to all of it
+    frozen_stages: int = 0  # with any, the stem and this many stages after it are not trained
+    head_boost: float = 1.0  # the head's learning rate, over the rest's
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,8 @@ from cxr_ray.errors import InputError
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.limits import UnreadableImage
 from cxr_ray.imaging.lungs import find_lungs, looks_frontal
-from cxr_ray.imaging.preparation import crop_box, prepare_image, reduced
+from cxr_ray.imaging.preparation import crop_box, prepare_image
+from cxr_ray.imaging.scaling import reduced
 from cxr_ray.stages.scoring import pixels_column
 from cxr_ray.study.settings import Prepare
 

@@ -17,7 +17,7 @@ from cxr_ray.errors import InputError
 from cxr_ray.evaluation.decisions import calls
 from cxr_ray.imaging.decode import read_image
 from cxr_ray.imaging.heat import overlay, spread
-from cxr_ray.imaging.preparation import reduced
+from cxr_ray.imaging.scaling import reduced
 from cxr_ray.prediction.inputs import list_files, prepare_files
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.report.verdict import cautions

@@ -16,7 +16,8 @@ from cxr_ray.imaging.frame import frame_features
 from cxr_ray.imaging.likeness import sketch
 from cxr_ray.imaging.limits import UnreadableImage
 from cxr_ray.imaging.lungs import find_lungs
-from cxr_ray.imaging.preparation import prepare_image, reduced
+from cxr_ray.imaging.preparation import prepare_image
+from cxr_ray.imaging.scaling import reduced
 from cxr_ray.stages.scoring import pixels_column
 from cxr_ray.study.digests import content_digest
 from cxr_ray.study.settings import Network, Prepare

@@ -8,7 +8,8 @@ from cxr_ray.study.storage import Manifest
 # Settings and parts of a recipe that format 1 did not have, with the values that it stood for.
 ADDED: dict[str, Any] = {
     **dict.fromkeys(("balance", "class_weights", "source_weights"), False),
-    **dict.fromkeys(("hidden", "dropout", "shear", "noise"), 0),
+    **dict.fromkeys(("hidden", "dropout", "shear", "noise", "frozen_stages"), 0),
+    "head_boost": 1,
     **dict.fromkeys(("most_per_class", "quantile", "budget")),
     **dict.fromkeys(("test", "searched"), ()),
     "class_constants": {},

@@ -1,0 +1,70 @@
+"""These need a GPU, and of our dependencies only PyTorch: `pytest --noconftest tests/test_gpu.py`."""
+
+import dataclasses
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from cxr_ray.learning import inference, steps
+from cxr_ray.learning.hardware import Hardware
+from cxr_ray.learning.loop import fit
+from cxr_ray.learning.network import Network
+from cxr_ray.learning.objectives import Multiclass, Multilabel
+from cxr_ray.learning.recipes import RECIPES
+from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
+from spots import CPU, spots, training
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPU = Hardware(torch.device("cuda"), "bfloat16")
+EXACT = dataclasses.replace(GPU, precision="float32")
+
+
+@pytest.fixture
+def repeatable():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
+def test_the_loop_learns(objective):
+    run, test = training(epochs=5, objective=objective, hardware=GPU), spots(2, 60)
+    fit(run)
+    scores = objective.scores(inference.logits(run.network, test.pixels, 32))[:, 1]
+    assert (scores[1::2, None] > scores[::2]).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    sets = {"train": spots(0, 65, 128), "val": spots(1, 16, 128), "size": 128}
+    replayed, direct = (training(recipe, hardware=EXACT, **sets) for _ in range(2))
+    history = fit(replayed)
+    assert len(replays) > 20
+    monkeypatch.setattr(steps, "Replayed", lambda function, device: function)
+    losses = [[epoch.train_loss for epoch in epochs] for epochs in (history, fit(direct))]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+    weights = replayed.network.state_dict(), direct.network.state_dict()
+    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_resumed_run_ends_as_a_whole_one(recipe, repeatable):
+    saved = []
+    whole = training(recipe, hardware=EXACT, on_epoch=lambda s: saved.append(dump_snapshot(s)))
+    fit(whole)
+    for data in saved:
+        resumed = training(recipe, hardware=EXACT)
+        fit(resumed, load_snapshot(data))
+        weights = resumed.network.state_dict(), whole.network.state_dict()
+        torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
+
+
+def test_embeddings_and_heat_maps_are_those_of_the_cpu():
+    pixels = spots(0, 6, 64).pixels
+    networks = [Network("densenet121", 2, hardware) for hardware in (CPU, GPU)]
+    embeddings = [inference.embeddings(network, pixels, 64) for network in networks]
+    assert F.cosine_similarity(*embeddings).min() > 0.999
+    maps = inference.feature_maps(networks[0], pixels, 64).clone()
+    torch.testing.assert_close(*(inference.grad_cam(network, maps) for network in networks))
