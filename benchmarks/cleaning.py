@@ -130,7 +130,7 @@ def measure_cost(paths: list[Path]) -> None:
     everything = Prepare(remove_markers=True, normalise=True, clahe=True)
     for name, settings in (("The default", Prepare()), ("Every step", everything)):
         with tempfile.TemporaryDirectory() as store:
-            shelves = [Shelf(Folder.local(store) / kind) for kind in "abc"]
+            shelves = [Shelf(Folder(store) / kind) for kind in "abc"]
             stock = Stock(*shelves, settings, settings, SIZE, "none", "none")
             ours = plain = 0.0
             for _ in range(10):

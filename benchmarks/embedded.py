@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.prepare import Prepared, prepare

@@ -54,7 +54,7 @@ def main(nih: str) -> None:
     folds = list(make_folds(cohort, embeddings, study.split, study.select))
     with tempfile.TemporaryDirectory() as out:
         table = splits_table(folds, pa.array(list(found.images["image_id"])))
-        Folder.local(out).write_table("splits.parquet", table)
+        Folder(out).write_table("splits.parquet", table)
     kept = np.mean([fold.selection.selected_N.sum() for fold in folds])
     lap(f"Split, selected ({kept:,.0f} images each) and wrote {len(folds)} folds")
 

@@ -1,7 +1,6 @@
 """The commands. Exit status: 0 done, 2 bad input, 1 failed."""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -13,9 +12,9 @@ app = typer.Typer(
     help=cxr_ray.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder with the models.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")]
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="The study file.")]
+RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="The run folder with the models.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The run folder.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting. May be repeated."),
@@ -31,7 +30,7 @@ Update = Annotated[
 
 @app.command()
 def demo(
-    out: Out = Path("runs/demo"),
+    out: Out = "runs/demo",
     overrides: Overrides = None,
     address: Address = None,
     update: Update = False,
@@ -92,7 +91,7 @@ def compare(
         list[str], typer.Argument(metavar="DIR DIR...", help="The first is the reference.")
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Also write the table.")
+        str | None, typer.Option(metavar="FILE.csv", help="Also write the table.")
     ] = None,
 ) -> None:
     """Give paired differences between runs on the same test images."""
@@ -125,9 +124,9 @@ def predict(
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE.csv", help="The table to write.")],
     heat_maps: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also write Grad-CAM pictures here.")
+        str | None, typer.Option(metavar="DIR", help="Also write Grad-CAM pictures here.")
     ] = None,
     address: Address = None,
 ) -> None:

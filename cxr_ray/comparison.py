@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.tables import read_audit
 from cxr_ray.study.folder import IMAGES, PREDICTIONS, SETTINGS, manifest_name
 from cxr_ray.study.formats import recorded_study
+from cxr_ray.study.places import absolute, place
 from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import Folder
 
@@ -73,9 +73,9 @@ def compare(
 
 
 def _read(name: str) -> Finished:
-    folder = Folder.local(str(Path(name).expanduser().absolute()))
+    folder = Folder(absolute(name))
     stages = map(manifest_name, ("prepare", "train"))
-    if not (Path(folder.path).is_dir() and all(map(folder.committed, stages))):
+    if not (place(folder.path).is_dir() and all(map(folder.committed, stages))):
         raise InputError(f"{name} is no finished run folder, with its {IMAGES} and {PREDICTIONS}")
     predictions = folder.read_table(PREDICTIONS).to_pandas(strings_to_categorical=True)
     if predictions.empty:

@@ -1,5 +1,6 @@
 """The two ways in which a command ends early."""
 
+import os
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import TypeVar
@@ -14,6 +15,11 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work that started and failed. Exit status 1."""
+
+
+def reason(error: OSError) -> str:
+    """PyArrow's errors from S3 have only a text."""
+    return os.strerror(error.errno) if error.errno else str(error)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

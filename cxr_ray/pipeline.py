@@ -3,31 +3,31 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 
-from cxr_ray.cluster.start import Cluster
 from cxr_ray.cohort.folds import Splits
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.evaluate import measure
 from cxr_ray.stages.external import for_models, score
 from cxr_ray.stages.models import find_models
+from cxr_ray.stages.opening import opened
 from cxr_ray.stages.prepare import Prepared, prepare
 from cxr_ray.stages.report import report, tell_prepared, tell_selected
 from cxr_ray.stages.select import select
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.stages.train import Trained, train
 from cxr_ray.study.file import load_study
-from cxr_ray.study.folder import RunFolder, claim
+from cxr_ray.study.folder import fits_recipe_to_size
+from cxr_ray.study.places import Place, place
 from cxr_ray.study.weights import read_weights
 
 
 @dataclass(frozen=True)
 class Result:
-    folder: Path
+    folder: Place  # a `Path`, unless it is below s3://
     metrics: pd.DataFrame | None = None  # as in metrics.csv; None if stopped before
     audit: pd.DataFrame | None = None  # as in audit.csv; None also if that is off
 
@@ -47,21 +47,22 @@ def run(
     `study` is a study file or a mapping of the same shape, and each override is `key.path=value`.
     Raises `InputError` for what the caller can mend, and `RunError` for work that failed.
     """
-    found = survey(load_study(study, overrides).model_copy(update={"tune": None}))
+    terminal, given = Terminal(quiet), load_study(study, overrides)
+    with terminal.timed("Listing images"):
+        found = survey(given.model_copy(update={"tune": None}), by_size=fits_recipe_to_size(out))
     require_runnable(found.study, found.images)
     weights = read_weights(found.study.network.weights)
 
-    with claim(out) as files, Cluster(address) as cluster:
-        folder = RunFolder(files, update)
-        context = Context(folder.adopt(found.study), weights, folder, cluster, Terminal(quiet))
+    with opened(found.study, out, address, update, terminal) as (folder, cluster):
+        context = Context(folder.adopt(found.study), weights, folder, cluster, terminal)
         prepared = prepare(context, found.images)
         if until == "prepare":
             tell_prepared(context, prepared)
-            return Result(Path(files.path))
+            return Result(place(folder.files.path))
         splits = select(context, prepared)
         if until == "select":
             tell_selected(context, prepared, splits)
-            return Result(Path(files.path))
+            return Result(place(folder.files.path))
         return _conclude(context, prepared, splits, train(context, prepared, splits))
 
 
@@ -76,14 +77,13 @@ def evaluate(
     quiet: bool = False,
 ) -> Result:
     """Test the models of the folder `run` on a study's images, less those that training saw."""
-    models = find_models(run)
+    terminal, models = Terminal(quiet), find_models(run)
     found = survey(for_models(load_study(study, overrides), models), trains=False)
     require_runnable(found.study, found.images, trains=False)
 
-    with claim(out) as files, Cluster(address) as cluster:
-        folder = RunFolder(files, update)
+    with opened(found.study, out, address, update, terminal, models.paths[0]) as (folder, cluster):
         folder.require_no_training("evaluate")
-        context = Context(folder.adopt(found.study), None, folder, cluster, Terminal(quiet), models)
+        context = Context(folder.adopt(found.study), None, folder, cluster, terminal, models)
         prepared = prepare(context, found.images)
         splits = select(context, prepared)
         return _conclude(context, prepared, splits, score(context, prepared, models))
@@ -91,6 +91,7 @@ def evaluate(
 
 def _conclude(context: Context, prepared: Prepared, splits: Splits, trained: Trained) -> Result:
     evaluation = measure(context, prepared, trained)
-    report(context, prepared, splits, trained, evaluation)
+    with context.terminal.timed("Reporting"):
+        report(context, prepared, splits, trained, evaluation)
     audit = evaluation.audit.audit if evaluation.audit else None
-    return Result(Path(context.folder.files.path), evaluation.metrics, audit)
+    return Result(place(context.folder.files.path), evaluation.metrics, audit)

@@ -10,7 +10,7 @@ import yaml
 from hypothesis import settings
 
 from cxr_ray.catalog.task import label_matrix
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.demo.study import write_phantoms
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.study.file import load_study
@@ -27,7 +27,7 @@ needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="needs ../sh
 @pytest.fixture(scope="session")
 def phantoms(tmp_path_factory):
     folder = tmp_path_factory.mktemp("phantoms")
-    write_phantoms(Folder.local(str(folder)), patients=48, size=64)
+    write_phantoms(Folder(str(folder)), patients=48, size=64)
     return folder
 
 

@@ -15,7 +15,7 @@ import pytest
 import ray
 from conftest import command, command_line, save_study, tiny_study
 
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.stages.one_run import _latest
 from cxr_ray.study.storage import Folder
 
@@ -113,7 +113,7 @@ def test_an_interrupted_command_goes_on_where_it_stopped(watched, study, tmp_pat
     assert process.returncode != 0 and not survivors(family)
     assert not (tmp_path / "metrics.csv").exists()
 
-    snapshots = [_latest(Folder.local(str(path))) for path in checkpoints.iterdir()]
+    snapshots = [_latest(Folder(str(path))) for path in checkpoints.iterdir()]
     done = {round(epoch.seconds, 9) for s in snapshots if s for epoch in s.history}
     assert command(*arguments, timeout=TIMEOUT).returncode == 0
     # An epoch that was trained again would have taken another time.

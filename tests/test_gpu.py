@@ -1,10 +1,11 @@
-"""These need a GPU, and of our dependencies only PyTorch: `pytest --noconftest tests/test_gpu.py`."""
+"""These need a GPU, and little but PyTorch: `pytest --noconftest tests/test_gpu.py`."""
 
 import dataclasses
 
 import pytest
 import torch
 import torch.nn.functional as F
+from spots import CPU, spots, training
 
 from cxr_ray.learning import inference, steps
 from cxr_ray.learning.hardware import Hardware
@@ -13,7 +14,6 @@ from cxr_ray.learning.network import Network
 from cxr_ray.learning.objectives import Multiclass, Multilabel
 from cxr_ray.learning.recipes import RECIPES
 from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
-from spots import CPU, spots, training
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = Hardware(torch.device("cuda"), "bfloat16")

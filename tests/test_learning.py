@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from sklearn.metrics import roc_auc_score
+from spots import CPU, spots, training
 
 from cxr_ray import InputError
 from cxr_ray.cohort.cohort import Cohort
@@ -29,7 +30,6 @@ from cxr_ray.learning.steps import Stepper
 from cxr_ray.learning.validation import validation_loss
 from cxr_ray.study.settings import Network as NetworkSettings
 from cxr_ray.study.weights import read_weights
-from spots import CPU, spots, training
 
 
 def changed(images, ranges, rng):

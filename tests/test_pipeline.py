@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import cxr_ray
 from cxr_ray import InputError, RunError
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.demo.study import write_phantoms
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.network import Network
@@ -219,7 +219,7 @@ def test_the_order_of_rows_and_sources_changes_nothing(finished, study, tmp_path
 
 def test_a_changed_image_or_weight_never_meets_a_stale_result(phantoms, tmp_path):
     data, store = shutil.copytree(phantoms, tmp_path / "data"), tmp_path / "store"
-    study = tiny_study(data / "labels.csv", store)
+    study = tiny_study(data / "labels.csv", store, report={})
 
     def prepare(*overrides, **options):
         cxr_ray.run(study, tmp_path / "out", overrides=overrides, until="prepare", **options)
@@ -244,7 +244,7 @@ def test_a_changed_image_or_weight_never_meets_a_stale_result(phantoms, tmp_path
 
 
 def test_an_interrupted_prepare_does_only_the_rest(phantoms, tmp_path):
-    study = tiny_study(phantoms / "labels.csv", tmp_path / "store")
+    study = tiny_study(phantoms / "labels.csv", tmp_path / "store", report={})
     cxr_ray.run(study, tmp_path / "first", until="prepare")
     whole = stamps(tmp_path / "store", "*.bin")
     for kind in ("pixels", "embeddings"):
@@ -258,7 +258,7 @@ def test_an_interrupted_prepare_does_only_the_rest(phantoms, tmp_path):
 @pytest.mark.parametrize("labelled", ["both", "cohen"])
 def test_of_two_copies_the_labelled_and_then_the_publishers_stays(tmp_path, labelled):
     data = tmp_path / "data"
-    write_phantoms(Folder.local(str(data)), patients=12, size=256)
+    write_phantoms(Folder(str(data)), patients=12, size=256)
     film = Image.open(data / "images/0003_0.png")
     (tmp_path / "images").mkdir()
     film.crop((9, 4, 250, 246)).point(lambda v: 255 * (v / 255) ** 0.8).save(

@@ -27,7 +27,7 @@ FOLDS = [f"models/repeat0-fold{fold}-seed0.safetensors" for fold in (0, 1)]
 @pytest.fixture(scope="module")
 def ward(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    write_phantoms(Folder.local(str(folder)), patients=40, size=192)
+    write_phantoms(Folder(str(folder)), patients=40, size=192)
     return folder
 
 
@@ -58,7 +58,7 @@ def model(finished):
 def hospital(ward, tmp_path_factory):
     """New patients under the ward's ids. One of them also has a cropped copy of a ward film."""
     folder = tmp_path_factory.mktemp("hospital")
-    write_phantoms(Folder.local(str(folder)), patients=14, size=192, seed=1)
+    write_phantoms(Folder(str(folder)), patients=14, size=192, seed=1)
     cv2.imwrite(
         str(folder / "copy.jpg"), cxr_ray.read_image(ward / "images/0003_0.png")[3:-4, 5:-2]
     )
@@ -306,14 +306,10 @@ def test_a_folder_of_format_1_predicts_the_same_and_is_audited_without_training(
         ["sources.ward.path=/data/example/labels.csv", "store=/data/example/store"],
     )
     resolved = survey(load_study(old / "study.yaml")).study.model_dump(mode="json")
-    assert (
-        not RunFolder(Folder.local(str(run)), False)
-        .adopt(load_study(resolved, as_then))
-        .audit.enabled
-    )
+    assert not RunFolder(Folder(str(run)), False).adopt(load_study(resolved, as_then)).audit.enabled
     assert stamps(run) == before
     for _ in range(2):
-        RunFolder(Folder.local(str(run)), False).adopt(load_study(resolved, as_then[:1]))
+        RunFolder(Folder(str(run)), False).adopt(load_study(resolved, as_then[:1]))
 
     result = cxr_ray.run(old / "study.yaml", run, update=True)
     assert stamps(run / "models") == models and len(result.audit)

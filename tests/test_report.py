@@ -23,7 +23,7 @@ SECRET = "Mrs-Secret"
 def study(tmp_path_factory):
     """One source, in which a mark in the corner is all there is to a class."""
     root = tmp_path_factory.mktemp("marked")
-    write_phantoms(Folder.local(str(root)), patients=70, size=64)
+    write_phantoms(Folder(str(root)), patients=70, size=64)
     rows = read_rows(root / "labels.csv")
     for row in rows:
         film, number = cxr_ray.read_image(root / row["path"]), int(row["patient"][1:])

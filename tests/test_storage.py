@@ -6,8 +6,7 @@ import pyarrow as pa
 import pytest
 
 from cxr_ray import InputError, RunError
-from cxr_ray.cluster.placement import Placement, place
-from cxr_ray.cluster.start import Node
+from cxr_ray.cluster.placement import Node, Placement, place
 from cxr_ray.study import digests
 from cxr_ray.study.folder import claim
 from cxr_ray.study.storage import Folder
@@ -15,7 +14,7 @@ from cxr_ray.study.store import Shelf
 
 
 def test_a_shelf_gives_rows_in_the_order_asked_for(tmp_path):
-    shelf = Shelf(Folder.local(str(tmp_path)))
+    shelf = Shelf(Folder(str(tmp_path)))
     shelf.put(["a", "b"], np.array([[1], [2]], dtype=np.uint8))
     shelf.put(["c"], np.array([[3]], dtype=np.uint8))
     assert shelf.get(["c", "a", "b", "a"])[:].ravel().tolist() == [3, 1, 2, 1]
@@ -26,7 +25,7 @@ def test_a_shelf_gives_rows_in_the_order_asked_for(tmp_path):
 @pytest.mark.parametrize("suffix", ["bin", "json"])
 @pytest.mark.parametrize("size", [0, 20])
 def test_a_cut_off_shard_is_as_if_never_written(tmp_path, suffix, size):
-    shelf = Shelf(Folder.local(str(tmp_path)))
+    shelf = Shelf(Folder(str(tmp_path)))
     shelf.put(["a"], np.ones((1, 100)))
     os.truncate(next(tmp_path.glob(f"*.{suffix}")), size)
     assert shelf.digests() == set()
@@ -35,14 +34,14 @@ def test_a_cut_off_shard_is_as_if_never_written(tmp_path, suffix, size):
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "m.json").write_text(json.dumps({"format": 99, "files": {}}))
     with pytest.raises(InputError, match="newer cxr-ray"):
-        Folder.local(str(tmp_path)).committed("m.json")
+        Folder(str(tmp_path)).committed("m.json")
 
 
 def test_a_file_is_read_once_unless_it_changes_even_under_its_old_time(tmp_path, monkeypatch):
     reads, read = [], digests.content_digest
     monkeypatch.setattr(digests, "SETTLED_NS", -(10**9))
-    monkeypatch.setattr(digests, "content_digest", lambda file: reads.append(1) or read(file))
-    path, memo = tmp_path / "a.png", Folder.local(str(tmp_path / "memo"))
+    monkeypatch.setattr(digests, "content_digest", lambda data: reads.append(1) or read(data))
+    path, memo = tmp_path / "a.png", Folder(str(tmp_path / "memo"))
     path.write_bytes(b"one")
     first, again = (digests.file_digests([str(path)], memo, print) for _ in range(2))
     assert (again, len(reads)) == (first, 1)
@@ -55,7 +54,7 @@ def test_a_file_is_read_once_unless_it_changes_even_under_its_old_time(tmp_path,
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     table = pa.table({"class": ["=1+1", "a,b", "Mass"], "mean": [-0.5, None, 1.0]})
-    Folder.local(str(tmp_path)).write_csv("m.csv", table)
+    Folder(str(tmp_path)).write_csv("m.csv", table)
     assert (tmp_path / "m.csv").read_text() == 'class,mean\n\'=1+1,-0.5\n"a,b",\nMass,1.0\n'
 
 

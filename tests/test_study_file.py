@@ -7,7 +7,7 @@ from conftest import ROOT
 from cxr_ray import InputError
 from cxr_ray.catalog.findings import NIH_FINDINGS
 from cxr_ray.catalog.readers import READERS
-from cxr_ray.learning.network import ARCHITECTURES
+from cxr_ray.learning.densenet import SHAPES as ARCHITECTURES
 from cxr_ray.learning.recipes import RECIPES
 from cxr_ray.study.file import _known_keys, dump_study, load_study
 from cxr_ray.study.formats import for_key

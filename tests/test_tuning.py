@@ -27,7 +27,7 @@ SPACE = {"select.threshold": [0.1, 0.2, 0.999999], "select.buckets": [2, 3, 5]}
 @pytest.fixture(scope="module")
 def ward(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    write_phantoms(Folder.local(str(folder)), patients=130, size=64)
+    write_phantoms(Folder(str(folder)), patients=130, size=64)
     return folder
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cxr_ray.errors import InputError
+from cxr_ray.study.places import S3, Place, listing, place
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif")
 DICOM_SUFFIXES = (".dcm", ".dicom")
@@ -22,8 +23,17 @@ def is_clutter(name: str) -> bool:
     )
 
 
-def walk(root: Path) -> Iterator[tuple[str, str]]:
-    """The folder and name of every file below `root`, through links but never round a loop."""
+def walk(root: Place) -> Iterator[tuple[str, str]]:
+    """The folder and name of every file below `root`."""
+    if isinstance(root, Path):
+        return _walk_disk(root)
+    files = (place(S3 + file.path) for file in listing(str(root), True) if file.is_file)
+    kept = (file for file in files if not any(map(is_clutter, file.relative_to(root).parts)))
+    return ((str(file.parent), file.name) for file in sorted(kept))
+
+
+def _walk_disk(root: Path) -> Iterator[tuple[str, str]]:
+    """Through links, but never round a loop."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot list the folder: {error.strerror}")
@@ -42,11 +52,11 @@ def walk(root: Path) -> Iterator[tuple[str, str]]:
                 yield folder, name
 
 
-def images_below(root: Path) -> list[Path]:
-    return [Path(*file) for file in walk(root) if file[1].lower().endswith(IMAGE_SUFFIXES)]
+def images_below(root: Place) -> list[Place]:
+    return [place(at) / name for at, name in walk(root) if name.lower().endswith(IMAGE_SUFFIXES)]
 
 
-def find_table(path: Path, *names: str) -> Path:
+def find_table(path: Place, *names: str) -> Place:
     """A published collection's table, given the table itself or its folder."""
     for candidate in (path, *(path / name for name in names)):
         if candidate.is_file():
@@ -57,7 +67,7 @@ def find_table(path: Path, *names: str) -> Path:
 class FileIndex:
     """The images below a folder, by stem: resized copies often change the extension."""
 
-    def __init__(self, root: Path, usual_folder: str = "") -> None:
+    def __init__(self, root: Place, usual_folder: str = "") -> None:
         self._root = root = root / usual_folder if (root / usual_folder).is_dir() else root
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for folder, name in walk(root):

@@ -19,8 +19,10 @@ def is_dicom(start: bytes) -> bool:
 
 def read_header(path: str) -> dict[str, str] | None:
     """None for any other kind of file. Damage is left for the decoder to report."""
+    from cxr_ray.study.places import place  # decoding alone needs no PyArrow
+
     try:
-        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        with place(path).open("rb") as file, warnings.catch_warnings(action="ignore"):
             if (start := file.read(132)) and not is_dicom(start):
                 return None
             import pydicom

@@ -1,7 +1,7 @@
 """All of a study's sources as one table, with a row for every listed image."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cache
 
 import pandas as pd
@@ -11,6 +11,7 @@ from cxr_ray.catalog.filters import apply_filter, apply_relabel, classes_of_rule
 from cxr_ray.catalog.findings import VOCABULARY, Findings, findings, spelled, spelling_key
 from cxr_ray.catalog.readers import READERS
 from cxr_ray.errors import InputError
+from cxr_ray.study.places import place, remote_files
 from cxr_ray.study.settings import Source
 
 UNREADABLE = "unreadable"
@@ -50,7 +51,10 @@ def list_images(
         )
         table = pd.DataFrame(entries[name], columns=Entry._fields, dtype=object)
         table["findings"] = [settled(known, rules_out) for known in table["findings"]]
-        reasons, table["frontal_file"] = zip(*map(_reason_to_exclude, entries[name]), strict=True)
+        remote = remote_files(table["path"])
+        reasons, table["frontal_file"] = zip(
+            *(_reason_to_exclude(entry, remote) for entry in entries[name]), strict=True
+        )
         table["excluded"] = pd.Series(reasons, dtype=object)
         table = apply_filter(table, name, source, spellings.values(), exclusive)
         table = apply_relabel(table, name, source, spellings.values())
@@ -92,8 +96,11 @@ def _read(name: str, source: Source) -> list[Entry]:
     for option in {option for reader in READERS.values() for option in reader.options}:
         if getattr(source, option) and option not in READERS[kind].options:
             raise InputError(f"sources.{name}: kind {kind} takes no `{option}`")
-    if not os.path.exists(source.path):
-        raise InputError(f"sources.{name}.path: {source.path} does not exist")
+    try:
+        if not place(source.path).exists():
+            raise InputError(f"sources.{name}.path: {source.path} does not exist")
+    except OSError as error:
+        raise InputError(f"sources.{name}.path: cannot reach {source.path}: {error}") from None
     entries = READERS[kind].read(source)
     if not entries:
         raise InputError(f"{source.path}: source {name} lists no images")
@@ -110,11 +117,11 @@ def _site(name: str, sources: Mapping[str, Source]) -> str:
     return hospital or name
 
 
-def _reason_to_exclude(entry: Entry) -> tuple[str | None, bool]:
+def _reason_to_exclude(entry: Entry, remote: Container[str]) -> tuple[str | None, bool]:
     """And whether there is a frontal radiograph's file."""
     if reason := reason_not_frontal(entry):
         return reason, False
-    there = os.path.isfile(entry.path)
+    there = entry.path in remote or os.path.isfile(entry.path)
     if entry.findings == Findings():
         return UNLABELLED, there
     return None if there else MISSING, there

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from cxr_ray.catalog.findings import spelling_key
-from cxr_ray.errors import InputError
+from cxr_ray.errors import InputError, reason
+from cxr_ray.study.places import Place
 
 DELIMITERS = ",;\t"
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -22,7 +22,7 @@ Reading = Callable[[], Iterator[list[str]]]  # one way to see a file as rows
 
 @dataclass(frozen=True)
 class Sheet:
-    path: Path
+    path: Place
     header_row: int
     header: list[str]
     rows: list[tuple[str, list[str]]]  # each row's place, for messages, and its stripped cells
@@ -53,7 +53,7 @@ class Sheet:
 
 
 def read_sheet(
-    path: Path, required: Columns, optional: Columns, *, errors: str = "strict"
+    path: Place, required: Columns, optional: Columns, *, errors: str = "strict"
 ) -> Iterator[tuple[str, dict[str, str]]]:
     return open_sheet(path, required, errors=errors).records({**required, **optional})
 
@@ -62,7 +62,7 @@ def named(*headings: str) -> Columns:
     return {heading: [heading] for heading in headings}
 
 
-def open_sheet(path: Path, required: Columns, *, errors: str = "strict") -> Sheet:
+def open_sheet(path: Place, required: Columns, *, errors: str = "strict") -> Sheet:
     """`errors="replace"` suits a published table whose free text is in some other encoding."""
     reading, first, header = _find_header(path, _readings(path, errors), required)
     rows, number = [], first
@@ -83,7 +83,7 @@ def open_sheet(path: Path, required: Columns, *, errors: str = "strict") -> Shee
     return Sheet(path, first, header, rows)
 
 
-def _readings(path: Path, errors: str) -> list[list[Reading]]:
+def _readings(path: Place, errors: str) -> list[list[Reading]]:
     """For each of the file's tables, the ways to read it: text may have any delimiter."""
     try:
         data = path.read_bytes()
@@ -91,7 +91,7 @@ def _readings(path: Path, errors: str) -> list[list[Reading]]:
             return [[partial(iter, rows)] for rows in _typed_tables(path, data)]
         text = data.decode("utf-8-sig", errors)
     except OSError as error:
-        raise InputError(f"{path}: cannot read the table: {error.strerror}") from None
+        raise InputError(f"{path}: cannot read the table: {reason(error)}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f'{path}, row {line}: not UTF-8 text; save it as "CSV UTF-8"') from None
@@ -103,7 +103,7 @@ def _readings(path: Path, errors: str) -> list[list[Reading]]:
     return [[partial(rows, delimiter) for delimiter in DELIMITERS]]
 
 
-def _typed_tables(path: Path, data: bytes) -> list[list[list[str]]]:
+def _typed_tables(path: Place, data: bytes) -> list[list[list[str]]]:
     import pyarrow.parquet as pq
     from python_calamine import CalamineWorkbook
 
@@ -138,7 +138,7 @@ def _text(cell: object) -> str:
 
 
 def _find_header(
-    path: Path, tables: list[list[Reading]], required: Columns
+    path: Place, tables: list[list[Reading]], required: Columns
 ) -> tuple[Reading, int, list[str]]:
     """The header is the first row that names the required columns."""
 

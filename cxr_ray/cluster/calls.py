@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.errors import InputError, RunError
 
 T = TypeVar("T")
+RETRIES = 2
+
+
+class WorkerLost(RunError):
+    """Its process or its node ended, so the work itself may be sound."""
 
 
 class _Process:
@@ -29,9 +35,29 @@ class _Served:
 def iterate_apart(
     cluster: Cluster, function: Callable[..., Iterator[T]], *arguments: Any, cpus: int | None = None
 ) -> Iterator[T]:
-    """The process ends afterwards, so what it imported never meets another library's threads."""
-    gpus = int(any(node.gpus for node in cluster.nodes()) and cpus is None)
-    process: Any = ray.remote(num_cpus=cpus or 1, num_gpus=gpus)(_Process).remote()
+    """The process ends afterwards, so what it imported never meets another library's threads.
+
+    If it is lost, another one starts again and passes over what the first gave.
+    """
+    given = 0
+    for retries_left in reversed(range(RETRIES + 1)):
+        try:
+            for item in islice(_iterate(cluster, function, arguments, cpus), given, None):
+                given += 1
+                yield item
+            return
+        except WorkerLost:
+            if not retries_left:
+                raise
+
+
+def _iterate(
+    cluster: Cluster, function: Callable[..., Iterator[T]], arguments: Any, cpus: int | None
+) -> Iterator[T]:
+    placement = cluster.place(1, 1, cpus=cpus or 1, workers=1, **({"gpus": 0} if cpus else {}))
+    process: Any = ray.remote(num_cpus=placement.threads, num_gpus=placement.gpus)(
+        _Process
+    ).remote()
     try:
         with plain_errors():
             for item in process.iterate.remote(function, *arguments):
@@ -46,7 +72,8 @@ def served_apart(
 ) -> Iterator[Callable[..., T]]:
     """Calls to `make(*arguments)`, in a process of its own that holds no CPU."""
     cluster.nodes()
-    process: Any = ray.remote(num_cpus=0)(_Served).remote(make, *arguments)
+    process: Any = ray.remote(num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES)(_Served)
+    process = process.remote(make, *arguments)
 
     def call(*given: Any) -> T:
         with plain_errors():
@@ -67,7 +94,8 @@ def plain_errors() -> Iterator[None]:
         cause = root_cause(error)
         if isinstance(cause, InputError):
             raise cause from None
-        raise RunError(describe(error)) from error
+        kind = WorkerLost if isinstance(cause, RayError) else RunError
+        raise kind(describe(error)) from error
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from ray import tune
 
 from cxr_ray.cluster.calls import describe
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.trials import Unsaved, fit_trials
 
 Shared = TypeVar("Shared")
-Work = Callable[[Shared, int, int, Callable[[float], None]], None]
+Report = Callable[[float], None]
+Work = Callable[[Shared, int, int, Report], None]
 SECONDS_BETWEEN_REPORTS = 2
 
 
 def run_grid(
+    cluster: Cluster,
     work: Work[Shared],
     shared: Shared,
     numbers: Sequence[int],
@@ -25,29 +29,37 @@ def run_grid(
     """Call `work(shared, number, threads, report)` for each number. Returns why any failed."""
 
     def trial(config: dict[str, int], shared: Shared) -> None:
-        reported = time.monotonic()
-
         def report(share_done: float) -> None:
-            nonlocal reported
-            if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
-                tune.report({"share_done": share_done})
-                reported = time.monotonic()
+            tune.report({"share_done": share_done})
 
-        work(shared, config["number"], placement.threads, report)
-        tune.report({"share_done": 1.0})
+        job = partial(_sparingly, partial(work, shared, config["number"], placement.threads))
+        if placement.workers > 1:
+            from cxr_ray.cluster.teams import run_in_team
 
-    results = fit_trials(
-        trial,
-        shared,
-        placement,
-        _Progress(on_progress),
-        {"number": tune.grid_search(list(numbers))},
-    )
+            run_in_team(job, placement, report)
+        else:
+            job(report)
+        tune.report({"share_done": 1.0, "done": True})
+
+    space = {"number": tune.grid_search(list(numbers))}
+    results = fit_trials(cluster, trial, shared, placement, _Progress(on_progress), space)
     return {
         result.config["number"]: describe(result.error)
         for result in results  # type: ignore[attr-defined]
         if result.error and result.config
     }
+
+
+def _sparingly(work: Callable[[Report], None], report: Report) -> None:
+    reported = time.monotonic()
+
+    def now_and_then(share_done: float) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
+            report(share_done)
+            reported = time.monotonic()
+
+    work(now_and_then)
 
 
 class _Progress(Unsaved, tune.Callback):

@@ -1,34 +1,67 @@
 """How to share the cluster's processors among pieces of work."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from cxr_ray.cluster.start import Node
+from cxr_ray.study.settings import Resources
 
 # A network on t threads runs about t**0.8 times as fast as on one (1.75 on two, as measured).
 THREAD_SCALING = 0.8
 MOST_THREADS = 16
 THREADS_BESIDE_A_GPU = 2
+UNSET = Resources()
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+    memory: float
+
+    def holds(self, cpus: int, gpus: float) -> int:
+        """How many workers of this size fit. A share of a GPU cannot span two."""
+        on_gpus = self.gpus * int(1 / gpus + 1e-9) if gpus else self.cpus
+        return min(self.cpus // cpus, on_gpus)
 
 
 class Placement(NamedTuple):
-    workers: int
-    threads: int
-    gpus: int
+    at_once: int  # pieces of work
+    threads: int  # of each worker
+    gpus: float
+    workers: int = 1  # of each piece
 
 
-def place(nodes: list[Node], pieces: int, memory: float) -> Placement:
-    """A GPU each if there are any. Otherwise the threads that finish all the pieces soonest."""
-    if with_gpus := [node for node in nodes if node.gpus]:
-        threads = max(1, min(THREADS_BESIDE_A_GPU, *(node.cpus // node.gpus for node in with_gpus)))
-        return Placement(min(pieces, sum(min(n.gpus, n.cpus) for n in with_gpus)), threads, 1)
+def place(
+    nodes: Sequence[Node],
+    pieces: int,
+    memory: float,
+    wanted: Resources = UNSET,
+    grows: bool = False,
+) -> Placement:
+    """A GPU each if there are any. Otherwise the threads that finish all the pieces soonest.
 
-    def placement(threads: int) -> Placement:
-        slots = (min(node.cpus // threads, max(1, int(node.memory / memory))) for node in nodes)
-        return Placement(min(pieces, sum(slots)), threads, 0)
+    A cluster that `grows` is asked for all the pieces at once.
+    """
+    gpus = float(any(node.gpus for node in nodes)) if wanted.gpus is None else wanted.gpus
 
-    most = min(MOST_THREADS, max(node.cpus for node in nodes))
-    return min(
-        map(placement, range(1, most + 1)),
-        key=lambda p: math.ceil(pieces / p.workers) / p.threads**THREAD_SCALING,
-    )
+    def on_these_nodes(threads: int) -> Placement:
+        slots = sum(
+            min(node.holds(threads, gpus), math.inf if gpus else max(1, node.memory // memory))
+            for node in nodes
+        )
+        return Placement(min(pieces, int(slots) // wanted.workers), threads, gpus, wanted.workers)
+
+    def time_for_all(placement: Placement) -> float:
+        rounds = math.ceil(pieces / placement.at_once) if placement.at_once else math.inf
+        return float(rounds / placement.threads**THREAD_SCALING)
+
+    if wanted.cpus:
+        choices = [wanted.cpus]
+    elif gpus:
+        each = (int(node.cpus * gpus / node.gpus) for node in nodes if node.gpus)
+        choices = [max(1, min([THREADS_BESIDE_A_GPU, *each]))]
+    else:
+        choices = list(range(1, min(MOST_THREADS, max(node.cpus for node in nodes)) + 1))
+    best = min(map(on_these_nodes, choices), key=time_for_all)
+    at_once = pieces if grows else max(best.at_once, 1)
+    return best._replace(at_once=min(at_once, wanted.runs_at_once or at_once))

@@ -10,6 +10,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from cxr_ray.cluster.calls import describe
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.trials import Unsaved, fit_trials
 
@@ -26,6 +27,7 @@ class Outcome(NamedTuple):
 
 
 def run_search(
+    cluster: Cluster,
     work: Work[Shared],
     shared: Shared,
     jobs: Iterator[Job],
@@ -51,6 +53,7 @@ def run_search(
 
     scheduler = ASHAScheduler("percent", "value", "max", 100, first_rung, 2) if first_rung else None
     fit_trials(
+        cluster,
         trial,
         shared,
         placement,

@@ -6,10 +6,10 @@ import secrets
 import site
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -25,40 +25,12 @@ WORKER_ENVIRONMENT = {
 }
 
 
-class Node(NamedTuple):
-    cpus: int
-    gpus: int
-    memory: float
-
-
-class Cluster(ExitStack):
-    """Starts on first use, so that a finished study never waits for Ray."""
-
-    def __init__(self, address: str | None = None) -> None:
-        super().__init__()
-        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
-
-    def nodes(self) -> list[Node]:
-        """The nodes that can work."""
-        if not ray.is_initialized():
-            self.enter_context(_private() if self._address == "local" else _joined(self._address))
-        resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        nodes = [
-            Node(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0))
-            for has in resources
-            if has.get("CPU", 0) >= 1
-        ]
-        if not nodes:
-            raise InputError(f"the Ray cluster at {self._address} has no node with a CPU")
-        return nodes
-
-
 def environment(values: Mapping[str, str]) -> AbstractContextManager[Any]:
     return patch.dict(os.environ, values)
 
 
 @contextmanager
-def _private() -> Iterator[None]:
+def private() -> Iterator[None]:
     """A Ray on loopback, with a token that is never written down, and no call to the outside."""
     with tempfile.TemporaryDirectory(prefix="cxr-ray-") as home:
         # Without this file in its home, Ray asks the cloud metadata addresses where it is.
@@ -73,6 +45,8 @@ def _private() -> Iterator[None]:
             "HOME": home,
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_worker_niceness": "0",  # by default, any busy program would all but stop the work
+            # Or two of its agents would outlive a killed command by a minute.
+            "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
             **WORKER_ENVIRONMENT,
         }
         # Ray read the loopback setting when this process imported it.
@@ -84,7 +58,7 @@ def _private() -> Iterator[None]:
 
 
 @contextmanager
-def _joined(address: str) -> Iterator[None]:
+def joined(address: str) -> Iterator[None]:
     with _connection() as init:
         try:
             init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT})

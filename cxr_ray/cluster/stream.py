@@ -11,12 +11,12 @@ import ray.data
 from ray.util.annotations import RayDeprecationWarning
 
 from cxr_ray.cluster.calls import plain_errors
-from cxr_ray.cluster.placement import place
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 
 ROWS_PER_BATCH = range(16, 257)
 BATCHES_PER_ACTOR = 8  # at least, so that the actors finish together
 ROWS_WORTH_AN_ACTOR = 128
+MOST_ACTORS = 64
 ACTOR_MEMORY = 1.5e9
 
 
@@ -28,9 +28,9 @@ def stream(
     setup: Any,
 ) -> Iterator[pa.Table]:
     """Pass batches through `task` and then any `actor(setup, threads)`. They end in any order."""
-    nodes = cluster.nodes()
-    pool = place(nodes, math.ceil(len(rows) / ROWS_WORTH_AN_ACTOR), ACTOR_MEMORY)
-    batch = len(rows) // (pool.workers * BATCHES_PER_ACTOR)
+    pieces = math.ceil(len(rows) / ROWS_WORTH_AN_ACTOR)
+    pool = cluster.place(min(pieces, MOST_ACTORS), ACTOR_MEMORY, cpus=None, workers=1)
+    batch = len(rows) // (pool.at_once * BATCHES_PER_ACTOR)
     batch = min(max(batch, ROWS_PER_BATCH[0]), ROWS_PER_BATCH[-1])
 
     context = ray.data.DataContext.get_current().copy()
@@ -60,7 +60,7 @@ def stream(
                 batch_size=batch if pool.gpus else None,
                 fn_constructor_args=(setup, pool.threads),
                 compute=ray.data.ActorPoolStrategy(
-                    size=pool.workers, max_tasks_in_flight_per_actor=2
+                    size=pool.at_once, max_tasks_in_flight_per_actor=2
                 ),
                 # Less than they use: actors that held every CPU would starve the tasks before them.
                 num_cpus=0 if pool.gpus else pool.threads / 2,

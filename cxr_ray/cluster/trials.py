@@ -10,8 +10,10 @@ from typing import Any
 from ray import tune
 from ray.tune.execution.tune_controller import TuneController
 
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.start import environment
+from cxr_ray.cluster.waiting import Wait
 
 RETRIES = 2
 TUNE_SETTINGS = {
@@ -30,7 +32,20 @@ class Unsaved:
         return {}
 
 
+class _Watch(Unsaved, tune.Callback):
+    """Tune alone would wait for ever for a cluster that has lost its nodes."""
+
+    def __init__(self, wait: Wait) -> None:
+        self._wait = wait
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if any(trial.status == "RUNNING" for trial in trials) and self._wait.could_end():
+            self._wait.restart()
+        self._wait.go_on()
+
+
 def fit_trials(
+    cluster: Cluster,
     trial: Callable[..., None],
     shared: Any,
     placement: Placement,
@@ -42,21 +57,24 @@ def fit_trials(
     for name in ("ray.tune", "ray.air", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     resources: dict[str, float] = {"cpu": placement.threads, "gpu": placement.gpus}
+    if placement.workers > 1:  # the trial then only drives Ray Train, which asks for the workers
+        resources = {"memory": 1, "cpu": 0}
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(placement.at_once)}  # for an autoscaler to see
     with (
         tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch,
-        environment(TUNE_SETTINGS),
+        environment(TUNE_SETTINGS | pending),
         _released(),
     ):
         return tune.Tuner(
             tune.with_resources(tune.with_parameters(trial, shared=shared), resources),
             param_space=space,
             tune_config=tune.TuneConfig(
-                reuse_actors=True, max_concurrent_trials=placement.workers, **search
+                reuse_actors=True, max_concurrent_trials=placement.at_once, **search
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[callback],
+                callbacks=[callback, _Watch(cluster.wait_for(placement))],
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
             ),
         ).fit()

@@ -29,7 +29,8 @@ class DenseFeatures(nn.Sequential):
         super().__init__()
         densenet = DenseNet(**SHAPES[architecture], num_classes=1)
         for name, part in densenet.features.named_children():
-            self.add_module(name, DenseBlock(part) if isinstance(part, nn.ModuleDict) else part)
+            dense = isinstance(part, nn.ModuleDict)
+            self.add_module(name, DenseBlock(dict(part.named_children())) if dense else part)
         self.width: int = densenet.classifier.in_features
 
     def forward(self, images_B3HW: Tensor) -> Tensor:
@@ -38,4 +39,4 @@ class DenseFeatures(nn.Sequential):
     def stem_and_stages(self, stages: int) -> list[nn.Module]:
         """The last dense block is never among them."""
         parts = list(self)
-        return parts[: min(4 + 2 * stages, len(parts) - 2)]
+        return parts[: min(4 + 2 * stages, len(parts) - 2)] if stages else []

@@ -25,7 +25,9 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         enabled = self.precision == "bfloat16"
-        return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled, cache_enabled=False)
+        return torch.autocast(
+            self.device.type, dtype=torch.bfloat16, enabled=enabled, cache_enabled=False
+        )
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

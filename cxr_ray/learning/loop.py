@@ -95,11 +95,11 @@ def _epoch(training: Training, number: int, step: Stepper, history: list[Epoch])
     done = sum(epoch.phase == number for epoch in history)
     size = image_size(phase, done, training.size)
     rng = np.random.default_rng([training.seed, len(history)])
-    batches = _batches(rng.permutation(len(train.pixels)), training.recipe.batch_size)
+    batches = _batches(rng.permutation(len(train.pixels)), training.recipe.batch_size, team)
 
     network.train()
-    for part in step.frozen:
-        part.eval()  # it keeps its batch statistics too
+    # Under a head that trains alone, batch norm keeps its statistics. In frozen stages it adapts.
+    network.features.train(phase.trains == "all")
     total = torch.zeros(1, device=network.hardware.device)
     for n, rows in enumerate(batches):
         total += step(rows, size, learning_rate(phase, done + (n + 0.5) / len(batches)), rng)
@@ -119,7 +119,7 @@ def _epoch(training: Training, number: int, step: Stepper, history: list[Epoch])
     return Epoch(number, size, train_loss, val_loss, time.perf_counter() - started)
 
 
-def _batches(order: np.ndarray, size: int) -> np.ndarray:
+def _batches(order: np.ndarray, size: int, team: Team) -> np.ndarray:
     """The first images fill the last batch up: one shape suits batch norm, and one CUDA graph."""
-    size = min(size, max(len(order), 2))
+    size = min(size, max(len(order), 2 * team.size))
     return np.resize(order, (math.ceil(len(order) / size), size))

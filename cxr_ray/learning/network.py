@@ -42,12 +42,10 @@ class Network(nn.Module):
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def freeze(self, phase: Phase) -> list[nn.Module]:
-        """Returns the parts that this phase does not train."""
-        frozen = self.features.stem_and_stages(phase.frozen_stages) if phase.frozen_stages else []
-        frozen = [self.features] if phase.trains == "head" else frozen
-        self.requires_grad_(True)
-        return [part.requires_grad_(False) for part in frozen]
+    def freeze(self, phase: Phase) -> None:
+        self.features.requires_grad_(phase.trains == "all")
+        for part in self.features.stem_and_stages(phase.frozen_stages):
+            part.requires_grad_(False)
 
     def maps(self, images_B1HW: Tensor) -> Tensor:
         images_B3HW = (images_B1HW - self.mean) / self.std

@@ -30,7 +30,6 @@ class Phase:
     patience: int | None = None  # stop after this many epochs without a better validation loss
     first_scale: float = 1.0  # images grow from this share of their size to all of it
     frozen_stages: int = 0  # with any, the stem and this many stages after it are not trained
-    head_boost: float = 1.0  # the head's learning rate, over the rest's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +42,13 @@ class Recipe:
     class_weights: bool = False
 
     def adjusted(
-        self, *, epochs: int | None, learning_rate: float | None, batch_size: int | None
+        self,
+        *,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        frozen_stages: int | None = None,
+        grow_from: float | None = None,
     ) -> "Recipe":
         """Apply a study's settings to the last phase.
 
@@ -61,7 +66,12 @@ class Recipe:
             )
             for phase in self.phases
         )
-        return replace(self, phases=phases, batch_size=batch_size or self.batch_size)
+        final = replace(
+            phases[-1],
+            frozen_stages=last.frozen_stages if frozen_stages is None else frozen_stages,
+            first_scale=grow_from or last.first_scale,
+        )
+        return replace(self, phases=(*phases[:-1], final), batch_size=batch_size or self.batch_size)
 
 
 RECIPES = {
@@ -104,3 +114,11 @@ RECIPES = {
         class_weights=True,
     ),
 }
+
+# Few images cannot teach the early stages anything, and need no cheap epochs to start with.
+FEW_IMAGES = 10_000
+FAST_ON_FEW = RECIPES["fast"].adjusted(epochs=5, frozen_stages=2, grow_from=1)
+
+
+def recipe_for(name: str, images: int, pretrained: bool) -> Recipe:
+    return FAST_ON_FEW if name == "fast" and pretrained and images < FEW_IMAGES else RECIPES[name]

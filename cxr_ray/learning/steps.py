@@ -20,13 +20,15 @@ class Stepper:
     def __init__(self, training: "Training", phase: Phase) -> None:
         network = training.network
         self._training, self._device = training, network.hardware.device
-        self.frozen = network.freeze(phase)
+        network.freeze(phase)
         self._model = training.team.in_step(network)
         self._replays = self._device.type == "cuda" and training.team.size == 1
         self.optimizer = self._optimizer(phase)
         self._run = Replayed(self._learn, self._device) if self._replays else self._learn
 
-    def __call__(self, rows: np.ndarray, size: int, rate: float, rng: np.random.Generator) -> Tensor:
+    def __call__(
+        self, rows: np.ndarray, size: int, rate: float, rng: np.random.Generator
+    ) -> Tensor:
         """Returns this worker's part of the batch's loss."""
         training, train, team = self._training, self._training.train, self._training.team
         changes_B7 = draw_changes(training.recipe.augmentation, len(rows), rng)
@@ -61,30 +63,26 @@ class Stepper:
         )
         training = self._training
         for group in self.optimizer.param_groups:
-            group["lr"].copy_(rate * group["boost"])
+            group["lr"].copy_(rate)
         images = augment(
             to_images(pixels_BHW, len(side)), changes_B7, training.recipe.augmentation.noise
         )
-        loss = share * training.objective.loss(self._model(images), labels_BC, primary_B, weights_BC)
+        loss = share * training.objective.loss(
+            self._model(images), labels_BC, primary_B, weights_BC
+        )
         (loss * training.team.size).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
 
     def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
-        network = self._training.network
-        head = [*network.neck.parameters(), *network.classifier.parameters()]
-        parts = [(list(network.parameters()), 1.0)]
-        if phase.head_boost != 1:
-            parts = [(list(network.features.parameters()), 1.0), (head, phase.head_boost)]
+        trained = [p for p in self._training.network.parameters() if p.requires_grad]
         groups = [
             {
-                "params": [p for p in part if p.requires_grad and (p.ndim > 1) == decays],
+                "params": [p for p in trained if (p.ndim > 1) == decays],
                 "weight_decay": phase.weight_decay * decays,
                 "lr": torch.tensor(phase.learning_rate, device=self._device),
-                "boost": boost,
             }
-            for part, boost in parts
             for decays in (True, False)
         ]
         if phase.optimizer == "sgd":

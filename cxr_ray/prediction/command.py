@@ -1,7 +1,6 @@
 """`cxr-ray predict`: the table as a file, and what its reader must know."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from cxr_ray.errors import InputError
 from cxr_ray.prediction.model import EXTRA_COLUMNS, load_model
@@ -10,7 +9,7 @@ from cxr_ray.study.export import require_replaceable, write_export
 
 
 def predict(
-    run: Path, paths: Sequence[str], out: Path, heat_maps: Path | None, address: str | None
+    run: str, paths: Sequence[str], out: str, heat_maps: str | None, address: str | None
 ) -> None:
     model = load_model(run)
     require_replaceable(out, EXTRA_COLUMNS)

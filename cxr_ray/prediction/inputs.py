@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +9,16 @@ import pyarrow as pa
 from cxr_ray.catalog.entry import Entry, reason_not_frontal
 from cxr_ray.catalog.files import IMAGE_SUFFIXES, walk
 from cxr_ray.catalog.findings import Findings
-from cxr_ray.catalog.headers import read_header, with_header
-from cxr_ray.errors import InputError
+from cxr_ray.catalog.headers import is_dicom, read_header, with_header
+from cxr_ray.errors import InputError, reason
 from cxr_ray.imaging.decode import decode
+from cxr_ray.imaging.guarded import decode_guarded
 from cxr_ray.imaging.limits import UnreadableImage
 from cxr_ray.imaging.lungs import find_lungs, looks_frontal
 from cxr_ray.imaging.preparation import crop_box, prepare_image
 from cxr_ray.imaging.scaling import reduced
 from cxr_ray.stages.scoring import pixels_column
+from cxr_ray.study.places import place, refuse_credentials
 from cxr_ray.study.settings import Prepare
 
 NO_CHEST = "no upright frontal chest was found"
@@ -28,13 +29,14 @@ def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Each named file, and below each named folder the images and the DICOM files of any name."""
     files = []
     for path in (os.fspath(path) for path in paths):
-        if os.path.isdir(path):
-            below = (os.path.join(*file) for file in walk(Path(path)))
+        refuse_credentials(path)
+        if place(path).is_dir():
+            below = (os.path.join(*file) for file in walk(place(path)))
             found = [f for f in below if f.lower().endswith(IMAGE_SUFFIXES) or read_header(f)]
             if not found:
                 raise InputError(f"{path}: found no images in this folder")
             files += found
-        elif os.path.isfile(path):
+        elif place(path).is_file():
             files.append(path)
         else:
             raise InputError(f"{path}: there is no such file or folder")
@@ -48,10 +50,12 @@ def prepare_files(settings: Prepare, batch: pa.Table) -> pa.Table:
     rows: list[dict[str, object]] = []
     for path in batch["path"].to_pylist():
         try:
-            image = decode(Path(path).read_bytes())
+            data = place(path).read_bytes()
+            # Of the decoders, only DICOM's are known to crash.
+            image = decode_guarded(data) if is_dicom(data) else decode(data)
         except (UnreadableImage, OSError) as error:
             pixels.append(None)
-            rows.append({"error": getattr(error, "strerror", None) or str(error)})
+            rows.append({"error": reason(error) if isinstance(error, OSError) else str(error)})
             continue
         small = reduced(image)
         lungs = find_lungs(small)

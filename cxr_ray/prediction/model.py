@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from cxr_ray.errors import InputError
 from cxr_ray.evaluation.decisions import calls
-from cxr_ray.imaging.decode import read_image
+from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.heat import overlay, spread
 from cxr_ray.imaging.scaling import reduced
 from cxr_ray.prediction.inputs import list_files, prepare_files
@@ -24,6 +24,7 @@ from cxr_ray.report.verdict import cautions
 from cxr_ray.stages.models import Models, find_models
 from cxr_ray.stages.scoring import Request, Scorer, heat_maps
 from cxr_ray.stages.tables import read_audit
+from cxr_ray.study.places import absolute, is_remote, place
 from cxr_ray.study.storage import Folder
 
 PathLike = str | os.PathLike[str]
@@ -80,9 +81,7 @@ class Model:
                     doubt = row["doubt"] or (FAR if row["distance"] > 1 else None)
                     if heat_maps:
                         shown = np.flatnonzero(called_C) if names else [scores_NC[number].argmax()]
-                        self._draw(
-                            Folder.local(os.path.abspath(heat_maps)), files[number], row, shown
-                        )
+                        self._draw(Folder(absolute(heat_maps)), files[number], row, shown)
                 extras_N3[number] = names, doubt, row["error"]
                 bar.advance(1)
         columns = ["path", *self.classes, *EXTRA_COLUMNS]
@@ -95,7 +94,10 @@ class Model:
         (row,) = self._answers(list_files([path])[:1], heat=True, address=None)
         if row["error"]:
             raise InputError(f"{path}: {row['error']}")
-        shape, maps = read_image(path).shape, heat_maps(row["heat"], len(self.classes))
+        shape, maps = (
+            decode(place(path).read_bytes()).shape,
+            heat_maps(row["heat"], len(self.classes)),
+        )
         return {
             name: spread(heat, row["box"], shape)
             for name, heat in zip(self.classes, maps, strict=True)
@@ -111,13 +113,15 @@ class Model:
     def _answers(
         self, files: list[str], heat: bool, address: str | None
     ) -> Iterator[dict[str, Any]]:
-        rows = pa.table({"row": range(len(files)), "path": list(map(os.path.abspath, files))})
+        paths = [file if is_remote(file) else os.path.abspath(file) for file in files]
+        rows = pa.table({"row": range(len(files)), "path": paths})
         task = partial(prepare_files, self._models.prepare)
         if address or len(files) >= FILES_WORTH_RAY:
-            from cxr_ray.cluster.start import Cluster
+            from cxr_ray.cluster.cluster import Cluster
             from cxr_ray.cluster.stream import stream
 
-            with Cluster(address) as cluster:
+            to_read = {"the model": self._models.paths[0], "the image": paths[0]}
+            with Cluster(address, to_read=to_read) as cluster:
                 for done in stream(cluster, rows, task, Scorer, self._request(heat)):
                     yield from done.to_pylist()
         else:
@@ -126,7 +130,7 @@ class Model:
                 yield from self._scorer(task(rows.slice(start, BATCH))).to_pylist()
 
     def _draw(self, folder: Folder, path: str, row: dict[str, Any], columns: Iterable[int]) -> None:
-        image = reduced(read_image(path), HEAT_MAP_SIDE)
+        image = reduced(decode(place(path).read_bytes()), HEAT_MAP_SIDE)
         maps = heat_maps(row["heat"], len(self.classes))
         for column in map(int, columns):
             picture = overlay(image, spread(maps[column], row["box"], image.shape))

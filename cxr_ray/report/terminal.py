@@ -44,6 +44,21 @@ class Terminal:
         )
         if not self._out.is_terminal:
             self._out.width = LOG_WIDTH
+        self.started = time.time()
+        self.spent: dict[str, float] = {}  # seconds by stage
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        """A stage within another counts only for itself."""
+        started, before = time.monotonic(), sum(self.spent.values())
+        try:
+            yield
+        finally:
+            own = time.monotonic() - started - (sum(self.spent.values()) - before)
+            self.spent[stage] = self.spent.get(stage, 0) + own
+
+    def note(self, line: str) -> None:
+        self._err.print(line, soft_wrap=True)
 
     @contextmanager
     def bar(self, title: str, total: float, completed: float = 0) -> Iterator[Bar]:
@@ -61,7 +76,7 @@ class Terminal:
         )
         bars.add_task(title, total=total, completed=completed)  # type: ignore[arg-type]
         started = time.monotonic()
-        with bars:
+        with bars, self.timed(title):
             yield Bar(bars)
         self._err.print(f"{title}: done in {_clock(time.monotonic() - started)}")
 

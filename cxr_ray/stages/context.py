@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cxr_ray.cluster.start import Cluster
+from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.models import Models
 from cxr_ray.study.folder import RunFolder
@@ -17,3 +17,10 @@ class Context:
     cluster: Cluster
     terminal: Terminal
     models: Models | None = None  # finished ones, if the study tests those and trains none
+    searches: bool = False
+
+    @property
+    def needs_embeddings(self) -> bool:
+        """A selection does, a search's probes, and the report's nearest training images."""
+        wanted = self.searches or self.study.select.method != "all" or self.study.report.images
+        return wanted and not self.models

@@ -145,8 +145,10 @@ def _training(study: Study, trained: Trained) -> str:
 
 
 def _phase(phase: Phase) -> str:
+    frozen = phase.frozen_stages
+    layers = f"all layers after stage {frozen}" if frozen else "all layers"
     return (
-        f"{'the head' if phase.trains == 'head' else 'all layers'} for "
+        f"{'the head' if phase.trains == 'head' else layers} for "
         f"{'up to ' * bool(phase.patience)}{phase.epochs} epochs with {NAMES[phase.optimizer]} "
         f"{'in one cycle up to' if phase.one_cycle else 'at'} a rate of {phase.learning_rate:g}"
         + " and growing image sizes"

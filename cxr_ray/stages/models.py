@@ -1,16 +1,17 @@
 """Finding finished models, and making sure that they are whole and belong together."""
 
+import fnmatch
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
-from cxr_ray.errors import InputError
+from cxr_ray.errors import InputError, reason
 from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.learning.cards import Card, checksum, read_card
 from cxr_ray.study.folder import RUNS, STATE, manifest_name
+from cxr_ray.study.places import Place, absolute, place
 from cxr_ray.study.settings import Prepare
 from cxr_ray.study.storage import FORMAT_VERSION, Folder, Manifest, key_of
 
@@ -49,11 +50,11 @@ class Models:
 
 def find_models(where: str | os.PathLike[str]) -> Models:
     """Those of a run folder, those in any other folder, or one file."""
-    path = Path(where).expanduser().absolute()
+    path = place(absolute(where))
     if (path / STATE).is_dir():
-        return _of_run(Folder.local(str(path)))
+        return _of_run(Folder(str(path)))
     home = path / "models" if (path / "models").is_dir() else path
-    files = [path] if path.is_file() else sorted(home.glob("[!.]*.safetensors"))
+    files = [path] if path.is_file() else _model_files(home)
     if not files:
         raise InputError(
             f"{where}: found no models; give a run folder or a .safetensors file of one"
@@ -65,6 +66,10 @@ def find_models(where: str | os.PathLike[str]) -> Models:
             if (repeat, fold, seed) not in runs:
                 raise InputError(f"{home}: the model of repeat {repeat}, fold {fold} is missing")
     return models
+
+
+def _model_files(home: Place) -> list[Place]:
+    return [home / name for name in fnmatch.filter(Folder(str(home)).names(), "[!.]*.safetensors")]
 
 
 def _of_run(folder: Folder) -> Models:
@@ -96,11 +101,11 @@ def _together(paths: list[str], runs: list[Manifest | None], folder: Folder | No
 
 def _card(path: str, run: Manifest | None) -> Card:
     try:
-        data = Path(path).read_bytes()
+        data = place(path).read_bytes()
         card = read_card(data)
         version, imaging = card["format"], card["imaging_version"]
     except OSError as error:
-        raise InputError(f"{path}: cannot read this model: {error.strerror}. {REMEDY}") from None
+        raise InputError(f"{path}: cannot read this model: {reason(error)}. {REMEDY}") from None
     except (KeyError, ValueError, TypeError):
         raise InputError(f"{path} is cut off, or is no cxr-ray model. {REMEDY}") from None
     if version > FORMAT_VERSION or imaging != IMAGING_VERSION:

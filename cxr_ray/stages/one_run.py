@@ -1,5 +1,6 @@
 """One run, on a worker: go on from its checkpoint, train, and store its model and test scores."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,20 +21,24 @@ from cxr_ray.learning.network import pretrained
 from cxr_ray.learning.objectives import OBJECTIVES
 from cxr_ray.learning.schedule import share_done
 from cxr_ray.learning.serialise import dump_model, dump_snapshot, load_snapshot
+from cxr_ray.learning.team import Team
 from cxr_ray.learning.validation import has_several_sources
 from cxr_ray.stages.runs import Grid, Run
 from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.storage import FORMAT_VERSION, Folder, key_of
+from cxr_ray.study.store import Rows
+
+CHECKPOINTS_KEPT = 2  # so that a damaged one costs one epoch
+_MAPPED: dict[str, Rows] = {}
 
 
 def set_up(grid: Grid, run: Run, threads: int) -> Training:
     study, cohort = grid.study, grid.cohort
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
     hardware, recipe = Hardware.detect(study.train.precision), recipe_of(study)
     seed = int(key_of(study.split.seed, run.id)[:15], 16)
     head = {"hidden": recipe.hidden, "dropout": recipe.dropout}
-    pixels = grid.pixels.get(grid.digests)
+    pixels = _pixels(grid)
 
     def examples(rows: np.ndarray, weights_NC: torch.Tensor | None = None) -> Examples:
         labels, primary = torch.tensor(cohort.labels_NC[rows]), torch.tensor(cohort.primary_N[rows])
@@ -50,26 +55,29 @@ def set_up(grid: Grid, run: Run, threads: int) -> Training:
         val=examples(run.val_rows),
         size=study.train.size,
         seed=seed,
+        team=Team.joined(),
     )
 
 
 def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], None]) -> None:
     study, run, files = grid.study, grid.runs[number], grid.files
-    checkpoints, size = files / run.checkpoints, study.train.size
+    checkpoints, size, started = files / run.checkpoints, study.train.size, time.time()
+    if files.committed(run.manifest):  # its worker was lost before it could say so
+        return
     training: Training = replace(
         set_up(grid, run, threads),
         on_progress=lambda epochs: report(share_done(training.recipe, size, epochs)),
-        on_epoch=lambda snapshot: _save(checkpoints, snapshot),
+        on_epoch=lambda snapshot: _save(checkpoints, snapshot) if training.team.leads else None,
     )
     history = fit(training, _latest(checkpoints))
+    if not training.team.leads:
+        return
 
     network, objective, hardware = training.network, training.objective, training.network.hardware
     card = _card(grid, run, training)
     scores_NC = np.empty((0, len(study.classes)))
     if len(run.test_rows):
-        logits_NC = inference.logits(
-            network, grid.pixels.get(grid.digests).subset(run.test_rows), size
-        )
+        logits_NC = inference.logits(network, _pixels(grid), size, run.test_rows)
         scores_NC = Calibration(*card["calibration"]).scores(objective, logits_NC).numpy()
     model = dump_model(network, card)
     files.write_array(run.scores, scores_NC)
@@ -82,8 +90,17 @@ def train_one(grid: Grid, number: int, threads: int, report: Callable[[float], N
         history=history,
         within_sources=has_several_sources(training.val),
         hardware=f"{hardware.name}, {hardware.precision}",
+        worked=[started, time.time()],
     )
     files.delete(run.checkpoints)
+
+
+def _pixels(grid: Grid) -> Rows:
+    """They stay mapped in the process, for its next run."""
+    if (key := key_of(grid.pixels.folder.path, "".join(grid.digests).encode())) not in _MAPPED:
+        _MAPPED.clear()
+        _MAPPED[key] = grid.pixels.get(grid.digests)
+    return _MAPPED[key]
 
 
 def _weights(grid: Grid, run: Run) -> torch.Tensor | None:
@@ -146,7 +163,7 @@ def _save(checkpoints: Folder, snapshot: Snapshot) -> None:
     checkpoints.write(f"{name}.safetensors", dump_snapshot(snapshot))
     checkpoints.commit(f"{name}.json", [f"{name}.safetensors"])
     for older in checkpoints.names():
-        if not older.startswith(name):
+        if int(older[:6]) <= len(snapshot.history) - CHECKPOINTS_KEPT:
             checkpoints.delete(older)
 
 

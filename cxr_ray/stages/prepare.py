@@ -1,9 +1,9 @@
 """Prepare: from listed files to `images.parquet`, with pixels and embeddings in the store."""
 
-import tempfile
+import os
+import uuid
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from cxr_ray.catalog.listing import UNREADABLE, require_files
 from cxr_ray.catalog.stored import from_table, to_table
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.errors import InputError
+from cxr_ray.errors import InputError, reason
 from cxr_ray.imaging.preparation import IMAGING_VERSION, crop_box
 from cxr_ray.stages.context import Context
 from cxr_ray.stages.grouping import exposures, group_duplicates
@@ -21,8 +21,9 @@ from cxr_ray.stages.stock_workers import INVERTED, Stock
 from cxr_ray.stages.survey import cohort_of, for_task, require_runnable, used
 from cxr_ray.stages.unseen import Origin, group_unseen
 from cxr_ray.study.digests import file_digests
-from cxr_ray.study.folder import IMAGES
+from cxr_ray.study.folder import IMAGES, manifest_name
 from cxr_ray.study.formats import for_key
+from cxr_ray.study.places import is_remote
 from cxr_ray.study.storage import Folder, key_of
 
 
@@ -87,20 +88,24 @@ def prepare(context: Context, listed: pd.DataFrame) -> Prepared:
 
 
 def _with_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
-    store = Path(context.study.store)
+    store = Folder(context.study.store)
     try:
-        store.mkdir(parents=True, exist_ok=True, mode=0o700)  # it will hold patients' images
-        tempfile.TemporaryFile(dir=store).close()
+        if not is_remote(store.path):
+            os.makedirs(store.path, 0o700, exist_ok=True)  # it will hold patients' images
+        store.write(trial := f".{uuid.uuid4().hex}", b"")
+        store.delete(trial)
     except OSError as error:
-        raise InputError(f"store: cannot write to {store}: {error.strerror}") from None
+        raise InputError(f"store: cannot write to {store.path}: {reason(error)}") from None
+    if not context.folder.files.manifest(manifest_name("prepare")):
+        context.cluster.nodes()  # a path that they cannot see is reported before the files are read
     paths = images.loc[images["frontal_file"], "path"]
     with context.terminal.bar("Reading files", len(paths)) as bar:
-        digests = file_digests(list(paths), Folder.local(str(store)) / "digests", bar.advance)
+        digests = file_digests(list(paths), store / "digests", bar.advance)
     found = pd.Series(digests, index=paths.index, dtype=object)
     failed = found[[isinstance(digest, OSError) for digest in digests]]
     images = images.assign(digest=found.drop(failed.index))
     images.loc[images["inverted"].astype(bool) & images["digest"].notna(), "digest"] += INVERTED
-    return _with_faults(images, failed.map(lambda error: error.strerror))
+    return _with_faults(images, failed.map(reason))
 
 
 def _with_notes(images: pd.DataFrame, stock: Stock) -> pd.DataFrame:

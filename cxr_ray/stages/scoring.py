@@ -1,10 +1,11 @@
 """What a worker, or a lone process, does to get finished models' answers for batches of pixels."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+
+from cxr_ray.study.places import place
 
 
 class Request(NamedTuple):
@@ -24,7 +25,7 @@ class Scorer:
         if threads:
             torch.set_num_threads(threads)
         self.request = request
-        self.ensemble = Ensemble([Path(path).read_bytes() for path in request.models])
+        self.ensemble = Ensemble([place(path).read_bytes() for path in request.models])
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         rows, size = batch.to_pylist(), self.request.size

@@ -1,13 +1,12 @@
 """Filling the store with what a study lacks, through Ray Data."""
 
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cluster.calls import iterate_apart
-from cxr_ray.errors import RunError
+from cxr_ray.cluster.calls import RETRIES, WorkerLost, iterate_apart
 from cxr_ray.imaging.frame import FRAME_VERSION
 from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.stages.context import Context
@@ -16,11 +15,9 @@ from cxr_ray.study.settings import Prepare
 from cxr_ray.study.storage import Folder, key_of
 from cxr_ray.study.store import Shelf
 
-RETRIES = 2
-
 
 def open_stock(context: Context, precision: str | None) -> Stock:
-    study, store = context.study, Folder.local(context.study.store)
+    study, store = context.study, Folder(context.study.store)
     whole = Prepare(size=study.prepare.size, crop="none")
     embedded = whole if study.prepare.embed == "whole" else study.prepare
     network = [study.network.architecture, key_of(context.weights), precision]
@@ -40,19 +37,28 @@ def open_stock(context: Context, precision: str | None) -> Stock:
 def settle_precision(context: Context) -> str:
     """Ask a worker which precision its hardware has, and whether the weights fit the network."""
     network, wanted = context.study.network, context.study.prepare.precision
-    (precision,) = iterate_apart(context.cluster, try_network, network, context.weights, wanted)
+    with context.terminal.timed("Trying the network"):
+        (precision,) = iterate_apart(context.cluster, try_network, network, context.weights, wanted)
     return precision
 
 
 def fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
     """Every image with a `digest` gets a sketch. Those not excluded go on the other shelves too."""
-    for _ in range(RETRIES):
-        with suppress(RunError):  # a lost worker; what the others stored is not done again
-            return _fill(context, stock, images)
-    return _fill(context, stock, images)
+    todo, failures = _lacking(context, stock, images), 0
+    while not todo.empty:
+        try:
+            return _fill(context, stock, todo)
+        except WorkerLost:
+            # What the others stored is not done again. The cause may have been a file.
+            left, stock = _lacking(context, stock, images), replace(stock, guarded=True)
+            failures = failures + 1 if left.equals(todo) else 0
+            if failures > RETRIES:
+                raise
+            todo = left
+    return None
 
 
-def _fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
+def _lacking(context: Context, stock: Stock, images: pd.DataFrame) -> pd.DataFrame:
     files = images[images["digest"].notna()]
     digests, notes = files["digest"], stock.sketches.notes()
     faulty = digests.isin({digest for digest, note in notes.items() if "fault" in note})
@@ -62,12 +68,15 @@ def _fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
             "sketch": ~digests.isin(set(notes)),
             "frame": wanted & ~digests.isin(stock.frames.digests()),
             "pixels": wanted & ~digests.isin(stock.pixels.digests()),
-            "embedding": wanted & ~digests.isin(stock.embeddings.digests()) & bool(stock.precision),
+            "embedding": wanted
+            & ~digests.isin(stock.embeddings.digests())
+            & context.needs_embeddings,
         }
     )
-    todo = files[["path", "digest", "inverted"]].join(needs)[needs.any(axis=1)]
-    if todo.empty:
-        return
+    return files[["path", "digest", "inverted"]].join(needs)[needs.any(axis=1)]
+
+
+def _fill(context: Context, stock: Stock, todo: pd.DataFrame) -> None:
     from cxr_ray.cluster.stream import stream
 
     rows = pa.Table.from_pandas(todo.drop_duplicates("digest"), preserve_index=False)

@@ -1,9 +1,7 @@
 """What the workers do to fill the store: tasks decode and prepare, and actors embed."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -13,6 +11,7 @@ import pyarrow as pa
 from cxr_ray.errors import InputError, RunError
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.frame import frame_features
+from cxr_ray.imaging.guarded import decode_guarded
 from cxr_ray.imaging.likeness import sketch
 from cxr_ray.imaging.limits import UnreadableImage
 from cxr_ray.imaging.lungs import find_lungs
@@ -20,6 +19,7 @@ from cxr_ray.imaging.preparation import prepare_image
 from cxr_ray.imaging.scaling import reduced
 from cxr_ray.stages.scoring import pixels_column
 from cxr_ray.study.digests import content_digest
+from cxr_ray.study.places import place
 from cxr_ray.study.settings import Network, Prepare
 from cxr_ray.study.storage import key_of
 from cxr_ray.study.store import Shelf
@@ -39,7 +39,8 @@ class Stock:
     embedded: Prepare
     size: int
     architecture: str
-    precision: str | None  # None if the study needs no embeddings
+    precision: str | None  # None if the study has no network of its own
+    guarded: bool = False  # against files that crash the decoder
 
 
 def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
@@ -58,7 +59,7 @@ def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
         if (digest := row["digest"]) in to_embed:
             continue
         try:
-            image = read_listed(row["path"], digest, row["inverted"])
+            image = read_listed(row["path"], digest, row["inverted"], stock.guarded)
         except UnreadableImage as error:
             notes[digest] = {"fault": str(error)}
             continue
@@ -84,11 +85,12 @@ def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
     return pa.table({"digest": batch["digest"], "pixels": column})
 
 
-def read_listed(path: str, digest: str, inverted: bool) -> np.ndarray:
-    data = Path(path).read_bytes()
-    if content_digest(io.BytesIO(data)) != digest.removesuffix(INVERTED):
+def read_listed(path: str, digest: str, inverted: bool, guarded: bool = False) -> np.ndarray:
+    data = place(path).read_bytes()
+    if content_digest(data) != digest.removesuffix(INVERTED):
         raise RunError(f"{path} changed while it was being prepared; run the command again")
-    return 255 - decode(data) if inverted else decode(data)
+    image = decode_guarded(data) if guarded else decode(data)
+    return 255 - image if inverted else image
 
 
 # PyTorch is imported only below, so that the driver and the decoding tasks never load it.

@@ -19,24 +19,28 @@ from cxr_ray.cohort.folds import require_enough_groups
 from cxr_ray.cohort.splits import Role
 from cxr_ray.cohort.subsets import drawn
 from cxr_ray.errors import InputError
-from cxr_ray.learning.recipes import RECIPES, Recipe
+from cxr_ray.learning.recipes import FEW_IMAGES, Recipe, recipe_for
 from cxr_ray.study.settings import Study, Task
 
 NOT_DRAWN = "not drawn for the subset"
+OF_THE_RECIPE = {"epochs", "learning_rate", "batch_size", "frozen_stages", "grow_from"}
 
 
 @dataclass(frozen=True)
 class Survey:
     study: Study  # with every default resolved
     images: pd.DataFrame
+    usable: int  # as the recipe counts them
 
 
-def survey(study: Study, trains: bool = True) -> Survey:
+def survey(study: Study, trains: bool = True, by_size: bool = True) -> Survey:
     """A study that trains nothing has its classes from a finished model, named here or not."""
     images = list_images(
         study.sources, () if trains else study.classes, study.task.kind == "multiclass"
     )
-    study = resolved(study, choose_classes(images, study.task) if trains else study.classes)
+    classes = choose_classes(images, study.task) if trains else study.classes
+    usable = int(images["excluded"].isna().sum()) if by_size else FEW_IMAGES
+    study = resolved(study, classes, usable)
     images = for_task(images, study.task)
     # By name, which an image that is listed twice keeps.
     images["group"] = patient_keys(images.assign(image_id=images["source"] + "/" + images["name"]))
@@ -44,7 +48,7 @@ def survey(study: Study, trains: bool = True) -> Survey:
         images = _with_given_roles(study, images)
     elif study.split.kind == "source":
         images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
-    return Survey(study, images)
+    return Survey(study, images, usable)
 
 
 def patient_keys(images: pd.DataFrame) -> pd.Series:
@@ -121,20 +125,24 @@ def given_roles(images: pd.DataFrame) -> np.ndarray:
     return np.array([numbers.get(name, -1) for name in images["given_role"]], dtype=np.int8)
 
 
-def recipe_of(study: Study) -> Recipe:
-    train = study.train
-    return RECIPES[train.recipe].adjusted(
-        epochs=train.epochs, learning_rate=train.learning_rate, batch_size=train.batch_size
-    )
+def recipe_of(study: Study, images: int = FEW_IMAGES) -> Recipe:
+    """A resolved study names all that the number of its images decides."""
+    recipe = recipe_for(study.train.recipe, images, study.network.weights != "random")
+    return recipe.adjusted(**study.train.model_dump(include=OF_THE_RECIPE))
 
 
-def resolved(study: Study, classes: tuple[str, ...]) -> Study:
+def resolved(study: Study, classes: tuple[str, ...], images: int) -> Study:
     def constant(item: tuple[str, float]) -> tuple[str, float]:
         if (name := spelled(item[0], classes, "train.class_constants")) not in classes:
             raise InputError(f"train.class_constants: {name!r} is no class of this study")
         return name, item[1]
 
-    recipe = recipe_of(study)
+    recipe, workers = recipe_of(study, images), study.resources.workers
+    if recipe.batch_size < 2 * workers:
+        raise InputError(
+            f"resources.workers: {workers} workers need a train.batch_size of at least "
+            f"{2 * workers}, since they share each batch"
+        )
     values = study.model_dump()
     values["task"]["classes"] = classes
     values["prepare"]["size"] = study.stored_size
@@ -142,6 +150,8 @@ def resolved(study: Study, classes: tuple[str, ...]) -> Study:
         "epochs": recipe.phases[-1].epochs,
         "learning_rate": recipe.phases[-1].learning_rate,
         "batch_size": recipe.batch_size,
+        "frozen_stages": recipe.phases[-1].frozen_stages,
+        "grow_from": recipe.phases[-1].first_scale,
         "class_constants": dict(map(constant, study.train.class_constants.items())),
     }
     if study.train.class_weights is None:

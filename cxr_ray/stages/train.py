@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cluster.placement import place
 from cxr_ray.cohort.folds import Splits
 from cxr_ray.cohort.splits import Role
 from cxr_ray.errors import RunError
@@ -22,7 +21,7 @@ from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.folder import CHECKPOINTS, PREDICTIONS, RUNS, RunFolder
 from cxr_ray.study.formats import for_key
 from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Manifest, key_of
+from cxr_ray.study.storage import Folder, Manifest, key_of
 
 HISTORY = "history.csv"
 # A run's memory on the CPU: PyTorch itself, and what DenseNet-121 keeps for the backward pass.
@@ -86,7 +85,7 @@ def _common_key(context: Context, prepared: Prepared) -> str:
         for_key(study.task.model_dump()),
         study.prepare.of_pixels,
         IMAGING_VERSION,
-        for_key(study.train.model_dump(exclude={"seeds"})),
+        for_key(study.train.model_dump(exclude={"seeds", "frozen_stages", "grow_from"})),
         for_key(asdict(recipe_of(study))),
         study.split.seed,
     )
@@ -132,7 +131,7 @@ def _run(
         runs=runs,
     )
     # For the whole grid and not the pending runs: the number of threads decides the rounding.
-    placement = place(context.cluster.nodes(), len(runs), memory_of(study))
+    placement = context.cluster.place(len(runs), memory_of(study))
     shares = {number: float(number not in pending) for number in range(len(runs))}
     title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
     with context.terminal.bar(title, len(runs), sum(shares.values())) as bar:
@@ -141,13 +140,21 @@ def _run(
             bar.advance(share - shares[number])
             shares[number] = share
 
-        causes = run_grid(_work, grid, pending, placement, on_progress)
-        if failed := [number for number in pending if not files.committed(runs[number].manifest)]:
+        failed, reached = pending, None
+        # Spot nodes come and go, so runs are tried again for as long as any gets further.
+        while failed and reached != (reached := [_checkpoints(files, runs[n]) for n in failed]):
+            causes = run_grid(context.cluster, _work, grid, failed, placement, on_progress)
+            failed = [number for number in failed if not files.committed(runs[number].manifest)]
+        if failed:
             cause = causes.get(failed[0], "it left no result; every node must share the run folder")
             raise RunError(
                 f"{len(failed)} of {len(runs)} runs failed. The first is {runs[failed[0]].id}: "
                 f"{cause}\nFinished runs are kept, and the same command tries the others again."
             )
+
+
+def _checkpoints(files: Folder, run: Run) -> list[str]:
+    return (files / run.checkpoints).names()
 
 
 def _work(grid: Grid, number: int, threads: int, report: Callable[[float], None]) -> None:

@@ -112,7 +112,7 @@ def _same_source(study: Study, name: str, other: Study, other_name: str) -> bool
 def _with_pictures(context: Context, stock: Stock, files: pd.DataFrame) -> pd.DataFrame:
     """From the store, or else from those files that are still what they were."""
     lacking = files[~files["digest"].isin(set(stock.sketches.notes()))]
-    memo = Folder.local(context.study.store) / "digests"
+    memo = Folder(context.study.store) / "digests"
     digests = file_digests(list(lacking["path"]), memo, lambda count: None)
     same = [
         now == then.removesuffix(INVERTED)

@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from cxr_ray.errors import InputError, nearest
+from cxr_ray.errors import InputError, nearest, reason
+from cxr_ray.study.places import Place, absolute, place, refuse_credentials
 from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Range, Rule, Study, Tune
 
 Keys = tuple[str, ...]
@@ -36,11 +37,10 @@ def load_study(
     """Read a study file, or a mapping of the same shape, and apply `key.path=value` overrides."""
     origins: dict[Keys, str] = {}
     if isinstance(source, Mapping):
-        name, base = "the study", Path.cwd()
-        values = _plain(source, base)
+        name, values = "the study", _plain(source, Path.cwd())
     else:
-        name, base = str(source), Path(source).absolute().parent
-        values = _plain(_parse(_read(Path(source)), name, origins), base)
+        name, file = os.fspath(source), place(absolute(source))
+        values = _plain(_parse(_read(file), name, origins), file.parent)
     if not isinstance(values, dict):
         raise InputError(f"{name}: a study file holds settings, starting with `sources:`")
     values.pop("provenance", None)
@@ -69,7 +69,7 @@ def dump_study(study: Study) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Place) -> bytes:
     try:
         with path.open("rb") as file:
             start = file.read(MAX_BYTES + 1)
@@ -80,7 +80,7 @@ def _read(path: Path) -> bytes:
                 )
             return start + file.read()
     except OSError as error:
-        raise InputError(f"{path}: cannot read the study file: {error.strerror}") from None
+        raise InputError(f"{path}: cannot read the study file: {reason(error)}") from None
 
 
 def _parse(text: bytes | str, name: str, origins: dict[Keys, str], at: Keys = ()) -> Any:
@@ -113,7 +113,7 @@ def _parse(text: bytes | str, name: str, origins: dict[Keys, str], at: Keys = ()
     return convert(root, at) if root else None
 
 
-def _plain(value: Any, base: Path, keys: Keys = ()) -> Any:
+def _plain(value: Any, base: Place, keys: Keys = ()) -> Any:
     """Drop empty settings, which then take their defaults, and make paths absolute."""
     if keys[:2] == ("tune", "space") and isinstance(value, list | tuple):
         # A choice is a value of the setting that it names.
@@ -122,24 +122,17 @@ def _plain(value: Any, base: Path, keys: Keys = ()) -> Any:
         return {k: _plain(v, base, (*keys, k)) for k, v in value.items() if v is not None}
     if not value or not isinstance(value, str | os.PathLike):
         return value
-    text = os.fspath(value)
+    refuse_credentials(text := os.fspath(value))
     match keys:
         case ("store",) | ("sources", _, "path"):
-            return local_path(text, base)
+            return absolute(text, base)
         case ("network", "weights") if text.endswith(WEIGHT_FILE_SUFFIXES):
-            return local_path(text, base)
+            return absolute(text, base)
     return value
 
 
-def local_path(text: str, base: Path) -> str:
-    if "://" in text:
-        raise InputError(f"{text}: give a local or mounted path; URLs are not supported")
-    path = base / os.path.expanduser(text)
-    # A linked table keeps its own place, since the paths in it start from there.
-    return str(path.parent.resolve() / path.name if path.is_file() else path.resolve())
-
-
 def _apply(override: str, values: dict[str, Any], origins: dict[Keys, str]) -> None:
+    refuse_credentials(override)
     name = f"--set {override}"
     dotted, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not dotted:
@@ -173,14 +166,14 @@ def _explain(error: ValidationError, name: str, origins: dict[Keys, str]) -> str
         case "missing":
             return f"{origin}: `{dotted}` is required"
         case "value_error":
-            reason = problem["msg"].removeprefix("Value error, ")
+            cause = problem["msg"].removeprefix("Value error, ")
         case "model_type" | "dict_type":
-            reason = f"give settings here, as {{key: value}}, not {problem['input']!r}"
+            cause = f"give settings here, as {{key: value}}, not {problem['input']!r}"
         case "tuple_type":
-            reason = f"give a list, as [a, b], not {problem['input']!r}"
+            cause = f"give a list, as [a, b], not {problem['input']!r}"
         case _:
-            reason = f"{problem['msg']}, not {problem['input']!r}"
-    return f"{origin}: {dotted}: {reason}" if keys else f"{origin}: {reason}"
+            cause = f"{problem['msg']}, not {problem['input']!r}"
+    return f"{origin}: {dotted}: {cause}" if keys else f"{origin}: {cause}"
 
 
 def _nearest_key(keys: Keys) -> str:

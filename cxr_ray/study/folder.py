@@ -1,24 +1,26 @@
 """The run folder: whose it is, which settings it holds, and which stages are finished."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from cxr_ray.errors import InputError
-from cxr_ray.study.file import dump_study, local_path
-from cxr_ray.study.formats import as_it_began, recorded_study
+from cxr_ray.errors import InputError, reason
+from cxr_ray.study.file import dump_study
+from cxr_ray.study.formats import as_it_began, began_in, recorded_study
+from cxr_ray.study.lock import locked
+from cxr_ray.study.places import Named, absolute
 from cxr_ray.study.settings import Study
 from cxr_ray.study.storage import FORMAT_VERSION, Folder, Manifest
 
 STATE = ".cxr-ray"
 SETTINGS = f"{STATE}/settings.json"
 RUNS, CHECKPOINTS = f"{STATE}/runs", f"{STATE}/checkpoints"
+RAY_WORKING_DIR = "/runtime_resources/working_dir_files/"
+WITHOUT_EFFECT = ("store", "resources")
 SEARCHES = f"{STATE}/search"
 IMAGES, SPLITS, PREDICTIONS = "images.parquet", "splits.parquet", "predictions.parquet"
 STAGES = ("prepare", "select", "train", "evaluate", "report")
@@ -35,26 +37,35 @@ FIRST_AFFECTED = {
 
 
 @contextmanager
-def claim(out: str | os.PathLike[str]) -> Iterator[Folder]:
+def claim(out: Named) -> Iterator[Folder]:
     """Take a folder that is new, empty or ours, for one command at a time."""
-    path = Path(local_path(os.fspath(out), Path.cwd()))
-    try:
-        if path.exists() and not (path / STATE).is_dir() and any(path.iterdir()):
-            raise InputError(f"{out} holds other files; give --out a new or empty folder")
-        (path / STATE).mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path / STATE / "lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{out} is in use by another cxr-ray command; wait for it") from None
-    except OSError as error:
-        raise InputError(f"{out} cannot be the run folder: {error.strerror}") from None
-    with lock:
-        yield Folder.local(str(path))
+    folder = Folder(absolute(out))
+    if RAY_WORKING_DIR in folder.path:
+        raise InputError(f"Ray deletes {out} with the job; give --out a shared mount or s3://")
+    with ExitStack() as held:
+        try:
+            if (names := folder.names()) and STATE not in names:
+                raise InputError(f"{out} holds other files; give --out a new or empty folder")
+            held.enter_context(locked(folder / STATE))
+        except Timeout:
+            raise InputError(f"{out} is in use by another cxr-ray command; wait for it") from None
+        except OSError as error:
+            raise InputError(f"{out} cannot be the run folder: {reason(error)}") from None
+        yield folder
 
 
-@dataclass(frozen=True)
+def fits_recipe_to_size(out: Named) -> bool:
+    """A folder from before format 3 keeps the recipe that it began with, and so its models."""
+    with suppress(OSError):  # `claim` will name the cause
+        return began_in(Folder(absolute(out)).manifest(SETTINGS)) >= 3
+    return True
+
+
+@dataclass
 class RunFolder:
     files: Folder
     update: bool
+    worked: bool = False  # some stage was not finished before this command
 
     def adopt(self, study: Study, as_given: Study | None = None) -> Study:
         """Record the settings that hold here. Work under other ones goes only with `--update`.
@@ -67,7 +78,9 @@ class RunFolder:
         if recorded and not self.update:
             study = as_it_began(study, recorded)
         changes = _changes(recorded_study(recorded), study) if recorded else {}
-        outdating = {name: change for name, change in changes.items() if name != "store"}
+        outdating = {
+            name: change for name, change in changes.items() if not name.startswith(WITHOUT_EFFECT)
+        }
         if outdating:
             listed = "; ".join(f"{name} {change}" for name, change in outdating.items())
             self.require_update(f"was made with other settings ({listed})")
@@ -76,7 +89,8 @@ class RunFolder:
         if changes or not self.files.committed(SETTINGS):
             self.files.write("study.yaml", dump_study(as_given or study).encode())
             version = recorded["format"] if recorded and not self.update else FORMAT_VERSION
-            self.files.commit(SETTINGS, study=study.model_dump(mode="json"), format=version)
+            values = study.model_dump(mode="json")
+            self.files.commit(SETTINGS, study=values, format=version, began=began_in(recorded))
         elif not self.files.size("study.yaml"):
             self.files.write("study.yaml", dump_study(as_given or study).encode())
         return study
@@ -92,6 +106,7 @@ class RunFolder:
                 "was made from other images, labels or weights, or by another version"
             )
         self.discard_from(stage)
+        self.worked = True
         return None
 
     def finish(self, stage: str, key: str, files: Iterable[str], **facts: Any) -> Manifest:
@@ -107,11 +122,11 @@ class RunFolder:
                 f"{self.files.path} holds a training; give {command} an --out of its own"
             )
 
-    def require_update(self, reason: str) -> None:
+    def require_update(self, cause: str) -> None:
         trained = any((self.files / part).names() for part in (RUNS, CHECKPOINTS))
         if not self.update and (trained or self.files.manifest(manifest_name("prepare"))):
             raise InputError(
-                f"{self.files.path} {reason}. Give another --out, or add --update to redo what "
+                f"{self.files.path} {cause}. Give another --out, or add --update to redo what "
                 "that affects."
             )
 

@@ -3,13 +3,12 @@
 from typing import Any
 
 from cxr_ray.study.settings import Report, Study
-from cxr_ray.study.storage import Manifest
+from cxr_ray.study.storage import FORMAT_VERSION, Manifest
 
 # Settings and parts of a recipe that format 1 did not have, with the values that it stood for.
 ADDED: dict[str, Any] = {
     **dict.fromkeys(("balance", "class_weights", "source_weights"), False),
     **dict.fromkeys(("hidden", "dropout", "shear", "noise", "frozen_stages"), 0),
-    "head_boost": 1,
     **dict.fromkeys(("most_per_class", "quantile", "budget")),
     **dict.fromkeys(("test", "searched"), ()),
     "class_constants": {},
@@ -21,9 +20,21 @@ ADDED: dict[str, Any] = {
 
 def for_key(values: Any) -> Any:
     """Settings as a key takes them: one that was added, and is off, must not outdate a model."""
+    if isinstance(values, tuple):
+        return tuple(map(for_key, values))
     if not isinstance(values, dict):
         return values
     return {name: for_key(value) for name, value in values.items() if value != ADDED.get(name, ...)}
+
+
+def began_in(settings: Manifest | None) -> int:
+    return int(settings.get("began") or settings["format"]) if settings else FORMAT_VERSION
+
+
+def for_search_key(values: dict[str, Any]) -> dict[str, Any]:
+    """Of a study as it was given."""
+    unset = {name for name in ("frozen_stages", "grow_from") if values["train"][name] is None}
+    return values | {"train": {n: v for n, v in values["train"].items() if n not in unset}}
 
 
 def recorded_study(settings: Manifest) -> Study:
@@ -31,7 +42,10 @@ def recorded_study(settings: Manifest) -> Study:
     if settings["format"] == 1:
         train = values["train"] | {"class_weights": False}
         values = values | {"train": train, "report": Report(images=False)}
-    return Study.model_validate(values)
+    # Up to format 2 these were no settings, and `fast` was the same for any number of images.
+    fast = values["train"]["recipe"] == "fast"
+    train = {"frozen_stages": 0, "grow_from": 0.6 if fast else 1}
+    return Study.model_validate(values | {"train": train | values["train"]})
 
 
 def as_it_began(study: Study, settings: Manifest) -> Study:

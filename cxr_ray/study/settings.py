@@ -25,7 +25,7 @@ def _listed(value: object) -> object:
     return () if value is None else value if isinstance(value, list | tuple) else [value]
 
 
-def _default_store() -> str:
+def cache_home() -> str:
     return str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cxr-ray")
 
 
@@ -233,6 +233,10 @@ class Train(Section):
     """Of the last phase, and of any that shares its rate. By default, the recipe's."""
     batch_size: int | None = Field(default=None, ge=2)
     """By default, the recipe's."""
+    frozen_stages: int | None = Field(default=None, ge=0, le=3)
+    """Leave the stem and this many stages as pretrained. By default, the recipe's."""
+    grow_from: float | None = Field(default=None, gt=0, le=1)
+    """Images grow from this share of `size` to all of it. By default, the recipe's."""
     class_weights: bool | None = None
     """Weigh each class by the inverse of its size. By default, as the recipe does."""
     class_constants: dict[str, Annotated[float, Field(gt=0)]] = {}
@@ -243,6 +247,19 @@ class Train(Section):
     """Trainings on each fold."""
     precision: Precision = "auto"
     """`auto` is bfloat16 where the hardware has it."""
+
+
+class Resources(Section):
+    cpus: int | None = Field(default=None, ge=1)
+    """For each worker of a run. By default, as many as finish the study soonest."""
+    gpus: float | None = Field(default=None, ge=0, le=1)
+    """For each worker, such as 0.5. By default one, if the cluster has or can start any."""
+    workers: int = Field(default=1, ge=1, le=1024)
+    """Workers that share each batch of one run, through Ray Train."""
+    runs_at_once: int | None = Field(default=None, ge=1)
+    """By default, as many as fit."""
+    wait_minutes: float = Field(default=30, gt=0)
+    """Give up when the cluster has had no room for this long."""
 
 
 class Audit(Section):
@@ -291,8 +308,9 @@ class Study(Section):
     train: Train = Train()
     audit: Audit = Audit()
     report: Report = Report()
+    resources: Resources = Resources()
     tune: Tune | None = None
-    store: str = Field(default_factory=_default_store, min_length=1)
+    store: str = Field(default_factory=cache_home, min_length=1)
     """Where studies share pixels and embeddings. By default `$XDG_CACHE_HOME/cxr-ray`."""
 
     @model_validator(mode="after")

@@ -7,6 +7,7 @@ import csv
 import hashlib
 import io
 import json
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,11 +16,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow.fs import FileSelector, FileSystem, FileType, LocalFileSystem
+from pyarrow.fs import FileType
 
 from cxr_ray.errors import InputError
+from cxr_ray.study.places import info, is_remote, listing, reach
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Manifest = dict[str, Any]
 
 
@@ -37,48 +39,55 @@ def key_of(*parts: Any) -> str:
 
 @dataclass(frozen=True)
 class Folder:
-    filesystem: FileSystem
-    path: str
-
-    @classmethod
-    def local(cls, path: str) -> "Folder":
-        return cls(LocalFileSystem(use_mmap=True), path)
+    path: str  # absolute, or below s3://
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.filesystem, self.at(name))
+        return Folder(self.at(name))
 
     def at(self, name: str) -> str:
         return f"{self.path}/{name}"
 
     def names(self) -> list[str]:
-        listing = self.filesystem.get_file_info(FileSelector(self.path, allow_not_found=True))
-        return sorted(info.base_name for info in listing)
+        return sorted(file.base_name for file in listing(self.path))
 
     def size(self, name: str) -> int | None:
-        return self.filesystem.get_file_info(self.at(name)).size
+        size: int | None = info(self.at(name)).size
+        return size
+
+    def make(self) -> None:
+        """S3 has no folders."""
+        if not is_remote(self.path):
+            os.makedirs(self.path, exist_ok=True)
 
     def mapped(self, name: str) -> pa.Buffer:
         """A local file is not copied, so that all the processes of a node share it."""
-        with self.filesystem.open_input_file(self.at(name)) as file:
+        filesystem, path = reach(self.at(name))
+        with filesystem.open_input_file(path) as file:
             return file.read_buffer()
 
     def read(self, name: str) -> bytes:
         return self.mapped(name).to_pybytes()
 
     def write(self, name: str, data: bytes | pa.Buffer | memoryview) -> None:
-        self.filesystem.create_dir(self.at(name).rpartition("/")[0])
-        # A new file, so that a reader who has mapped the old one, or a link to it, keeps it whole.
-        self.delete(name)
-        with self.filesystem.open_output_stream(self.at(name), compression=None) as file:
-            file.write(data)
+        filesystem, path = reach(self.at(name))
+        try:
+            if not is_remote(self.path):
+                filesystem.create_dir(os.path.dirname(path))
+                self.delete(name)  # a reader who has mapped the old file keeps it whole
+            with filesystem.open_output_stream(path, compression=None) as file:
+                file.write(data)
+        except OSError as error:
+            if not error.errno:
+                raise
+            raise OSError(error.errno, os.strerror(error.errno), self.at(name)) from None
 
     def delete(self, name: str) -> None:
-        kind = self.filesystem.get_file_info(self.at(name)).type
+        (filesystem, path), kind = reach(self.at(name)), info(self.at(name)).type
         with suppress(FileNotFoundError):
             if kind == FileType.Directory:
-                self.filesystem.delete_dir(self.at(name))
+                filesystem.delete_dir(path)
             elif kind == FileType.File:
-                self.filesystem.delete_file(self.at(name))
+                filesystem.delete_file(path)
 
     def read_array(self, name: str) -> np.ndarray:
         return np.load(io.BytesIO(self.read(name)))

@@ -1,20 +1,20 @@
 """Fetching pretrained weights. There is no fallback: random weights must be asked for by name."""
 
 from contextlib import suppress
-from pathlib import Path
 
-from cxr_ray.errors import InputError
+from cxr_ray.errors import InputError, reason
+from cxr_ray.study.places import place
 from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Network
 
 
 def read_weights(name: str) -> bytes | None:
     if name == "random":
         return None
-    path = Path(name if name.endswith(WEIGHT_FILE_SUFFIXES) else _from_hub(name))
+    path = place(name if name.endswith(WEIGHT_FILE_SUFFIXES) else _from_hub(name))
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"network.weights: cannot read {path}: {error.strerror}") from None
+        raise InputError(f"network.weights: cannot read {path}: {reason(error)}") from None
 
 
 def _from_hub(name: str) -> str:

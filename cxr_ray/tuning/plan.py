@@ -54,6 +54,7 @@ class Plan:
     yardstick: Yardstick
     stocks: dict[str, Stocked]
     memory: float  # of the largest fine-tuning
+    usable: int  # images of the whole study, which decide the defaults of `fast`
 
     @property
     def classes(self) -> list[str]:
@@ -61,7 +62,8 @@ class Plan:
         return [self.base.classes[column] for column in self.yardstick.whole]
 
     def study(self, settings: Settings) -> Study:
-        return resolved(with_settings(self.base, settings, "these settings"), self.base.classes)
+        study = with_settings(self.base, settings, "these settings")
+        return resolved(study, self.base.classes, self.usable)
 
     def stock(self, study: Study) -> Stocked:
         return self.stocks[stock_key(study)]
@@ -94,7 +96,9 @@ def with_room(study: Study, space: Space) -> Study:
     return with_settings(study, {"prepare.size": study.prepare.size or largest}, "tune.space")
 
 
-def make_plan(base: Study, space: Space, prepared: Prepared) -> tuple[Plan, np.ndarray, list[str]]:
+def make_plan(
+    base: Study, space: Space, prepared: Prepared, usable: int
+) -> tuple[Plan, np.ndarray, list[str]]:
     """Also gives the images that are set aside, and notes on the classes."""
     context, study = prepared.context, prepared.context.study
     assert study.tune
@@ -115,6 +119,7 @@ def make_plan(base: Study, space: Space, prepared: Prepared) -> tuple[Plan, np.n
         yardstick,
         {},
         _most_memory(base, space),
+        usable,
     )
 
     varied = {name: values_of(values) for name, values in space.items() if name.startswith(STOCKED)}

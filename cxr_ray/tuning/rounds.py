@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from cxr_ray.cluster.calls import served_apart
-from cxr_ray.cluster.placement import Placement, place
+from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.search import Job, Outcome, run_search
 from cxr_ray.errors import InputError
 from cxr_ray.stages.context import Context
@@ -20,6 +20,7 @@ from cxr_ray.tuning.plan import FOLDS, Plan, Settings, stock_key
 from cxr_ray.tuning.workers import Selector, Shared, fine_tune, probe
 
 PROBE_MEMORY = 0.5e9  # and its copies of the embeddings
+MOST_PROBES = 32  # at once: more would learn too little from each other
 BYTES_PER_IMAGE = 3 * 4096
 
 
@@ -54,14 +55,15 @@ class Round:
             jobs = self._jobs(trials)
             if first := next(jobs, None):
                 shared, placement = Shared(self.plan, self.ledger.files), self._placement(most)
-                run_search(work, shared, chain([first], jobs), placement, self._ended, first_rung)
+                cluster, jobs = self.context.cluster, chain([first], jobs)
+                run_search(cluster, work, shared, jobs, placement, self._ended, first_rung)
 
     def _placement(self, trials: int) -> Placement:
-        nodes = self.context.cluster.nodes()
+        cluster = self.context.cluster
         if self.stage != PROBE:
-            return place(nodes, trials, self.plan.memory)
+            return cluster.place(trials, self.plan.memory, workers=1)
         memory = PROBE_MEMORY + BYTES_PER_IMAGE * len(self.plan.cohort)
-        return place([node._replace(gpus=0) for node in nodes], trials, memory)
+        return cluster.place(min(trials, MOST_PROBES), memory, cpus=None, gpus=0, workers=1)
 
     @cached_property
     def _select(self) -> Callable[[Settings, int], np.ndarray]:

@@ -3,20 +3,21 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cxr_ray.cluster.start import Cluster
 from cxr_ray.errors import InputError, RunError
 from cxr_ray.learning.recipes import RECIPES
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.context import Context
+from cxr_ray.stages.opening import opened
 from cxr_ray.stages.prepare import prepare
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.study.file import load_study
-from cxr_ray.study.folder import SEARCHES, RunFolder, claim
+from cxr_ray.study.folder import SEARCHES, fits_recipe_to_size
+from cxr_ray.study.formats import for_search_key
+from cxr_ray.study.places import Place, place
 from cxr_ray.study.settings import Study
 from cxr_ray.study.space import Space, read_space, values_of
 from cxr_ray.study.storage import key_of
@@ -31,13 +32,13 @@ MOST_REPEATS = 100  # in a row
 # They change how far a search goes, or what is said of it, but not what any trial gives.
 BESIDE_THE_TRIALS: dict[str, Any] = {
     "tune": {"trials", "minutes", "finalists"},
-    **dict.fromkeys(("description", "audit", "report", "store"), True),
+    **dict.fromkeys(("description", "audit", "report", "store", "resources"), True),
 }
 
 
 @dataclass(frozen=True)
 class Search:
-    folder: Path
+    folder: Place
     best: dict[str, Any]  # the winner's settings; best.yaml is the whole study
     trials: pd.DataFrame  # as in trials.csv
     holdout: pd.DataFrame  # as in holdout.csv
@@ -53,22 +54,22 @@ def tune(
     quiet: bool = False,
 ) -> Search:
     """Search a study's `tune:` space into the folder `out`, doing only what is missing there."""
-    base = load_study(study, overrides)
+    terminal, base = Terminal(quiet), load_study(study, overrides)
     space = read_space(base)
     base, probing = with_room(base, space), _probing(base, space)
-    found = survey(base)
+    found = survey(base, by_size=fits_recipe_to_size(out))
     require_runnable(found.study, found.images)
     weights = read_weights(base.network.weights)
 
-    with claim(out) as files, Cluster(address) as cluster:
-        folder = RunFolder(files, update)
+    with opened(found.study, out, address, update, terminal) as (folder, cluster):
         folder.require_no_training("tune")
-        context = Context(
-            folder.adopt(found.study, as_given=base), weights, folder, cluster, Terminal(quiet)
-        )
+        files, adopted = folder.files, folder.adopt(found.study, as_given=base)
+        context = Context(adopted, weights, folder, cluster, terminal, searches=True)
         prepared = prepare(context, found.images)
-        plan, aside_N, notes = make_plan(base, space, prepared)
-        key = key_of(prepared.key, base.model_dump(mode="json", exclude=BESIDE_THE_TRIALS))
+        plan, aside_N, notes = make_plan(base, space, prepared, found.usable)
+        key = key_of(
+            prepared.key, for_search_key(base.model_dump(mode="json", exclude=BESIDE_THE_TRIALS))
+        )
         ledger = Ledger(files / f"{SEARCHES}/{key}")
         outputs.write_splits(prepared, plan, aside_N, key)
         if not folder.finished("report", key):
@@ -89,7 +90,7 @@ def tune(
         else:
             scored = holdout.by_probe(prepared, plan, aside_N, winner.settings)
         outputs.conclude(prepared, plan, aside_N, space, trials, winner, scored, notes, key)
-        return Search(Path(files.path), winner.settings, trials, scored)
+        return Search(place(files.path), winner.settings, trials, scored)
 
 
 def _probing(study: Study, space: Space) -> bool:

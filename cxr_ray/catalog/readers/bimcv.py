@@ -2,13 +2,13 @@
 
 import json
 import re
-from pathlib import Path
 
 from cxr_ray.catalog.entry import Entry, parse_view
 from cxr_ray.catalog.files import walk
 from cxr_ray.catalog.findings import COVID, Findings, findings
 from cxr_ray.catalog.headers import with_tags
 from cxr_ray.errors import InputError
+from cxr_ray.study.places import Place, place
 from cxr_ray.study.settings import Source
 
 PARTITIONS = (r"(?<![a-z])pos|19\+$", r"(?<![a-z])neg|19-$")
@@ -17,15 +17,15 @@ NEGATIVE = findings(frozenset(), frozenset({COVID}))
 
 
 def read(source: Source) -> list[Entry]:
-    root = Path(source.path)
+    root = place(source.path)
     return [
-        _entry(Path(folder, name), _partition(Path(folder).relative_to(root.parent)))
+        _entry(place(folder) / name, _partition(place(folder).relative_to(root.parent)))
         for folder, name in walk(root)
         if re.fullmatch(r"sub-.*\.(png|nii\.gz)", name)
     ]
 
 
-def _partition(folder: Path) -> Findings:
+def _partition(folder: Place) -> Findings:
     """By the nearest folder that says which it is. The set without a word is the positive one."""
     for name in reversed(folder.parts):
         positive, negative = (re.search(word, name.lower()) for word in PARTITIONS)
@@ -36,7 +36,7 @@ def _partition(folder: Path) -> Findings:
     return POSITIVE
 
 
-def _entry(path: Path, known: Findings) -> Entry:
+def _entry(path: Place, known: Findings) -> Entry:
     volume, view = path.suffix == ".gz", re.search(r"_vp-([a-z]+)", path.name)
     tags = {} if volume else _tags(path.with_suffix(".json"))
     entry = Entry(
@@ -53,7 +53,7 @@ def _entry(path: Path, known: Findings) -> Entry:
     return with_tags(entry, tags)
 
 
-def _tags(path: Path) -> dict[str, str]:
+def _tags(path: Place) -> dict[str, str]:
     """From DICOM's JSON form, {"00280004": {"Value": [...]}}, or from plain keywords."""
     from pydicom.datadict import keyword_for_tag
 

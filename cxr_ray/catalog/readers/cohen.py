@@ -1,7 +1,6 @@
 """The COVID-19 Image Data Collection (Cohen, Morrison and Dao, arXiv:2003.11597)."""
 
 import re
-from pathlib import Path
 
 from cxr_ray.catalog.entry import Entry, described, optional
 from cxr_ray.catalog.files import FileIndex, find_table
@@ -18,6 +17,7 @@ from cxr_ray.catalog.findings import (
     labelled,
 )
 from cxr_ray.catalog.sheets import named, read_sheet
+from cxr_ray.study.places import Place, place
 from cxr_ray.study.settings import Source
 
 REQUIRED = {"patient": ["patientid"], **named("filename", "finding", "view", "modality")}
@@ -32,7 +32,7 @@ CAUSES = {
 
 
 def read(source: Source) -> list[Entry]:
-    table = find_table(Path(source.path), "metadata.csv")
+    table = find_table(place(source.path), "metadata.csv")
     files, scores = FileIndex(table.parent, "images"), _brixia(table.with_name("brixia_scores.csv"))
     rows = list(read_sheet(table, REQUIRED, OPTIONAL, errors="replace"))
     infected = {row["patient"] for _, row in rows if COVID in _present(row["finding"])}
@@ -48,7 +48,7 @@ def read(source: Source) -> list[Entry]:
     return entries
 
 
-def _brixia(path: Path) -> dict[str, str | None]:
+def _brixia(path: Place) -> dict[str, str | None]:
     """The senior radiologist's score, from 0 to 18."""
     rows = read_sheet(path, named("filename", "S-Global"), {}) if path.is_file() else ()
     return {row["filename"]: optional(row["S-Global"]) for _, row in rows}

@@ -1,13 +1,13 @@
 """Images in folders: a folder per class, or one `label` for all, also inside train/ and test/."""
 
 import re
-from pathlib import Path
 
 from cxr_ray.catalog.entry import ROLES, Entry, parse_labels
 from cxr_ray.catalog.files import DICOM_SUFFIXES, IMAGE_SUFFIXES, walk
 from cxr_ray.catalog.findings import labelled
 from cxr_ray.catalog.headers import read_header, with_header, with_tags
 from cxr_ray.errors import InputError, located
+from cxr_ray.study.places import place
 from cxr_ray.study.settings import Source
 
 NOT_IMAGES = (".txt", ".csv", ".json", ".md", ".xlsx", ".xml", ".yaml", ".yml", ".pdf", ".zip")
@@ -29,16 +29,16 @@ def read_dicom(source: Source) -> list[Entry]:
 
 
 def listed(source: Source) -> list[Entry]:
-    root, found = Path(source.path), []
+    root, found = place(source.path), []
     for folder, file in walk(root):
-        folders = list(Path(folder).relative_to(root).parts)
+        folders = list(place(folder).relative_to(root).parts)
         role = ROLES[folders.pop(0).lower()] if folders and folders[0].lower() in ROLES else None
         label = source.label or (folders[0] if folders else "")
         lower = file.lower()
         if lower.endswith(IMAGE_SUFFIXES) or (label and not lower.endswith(NOT_IMAGES)):
             is_mask = any(name.lower() in MASK_FOLDERS for name in folders)
             present = frozenset() if is_mask else located(folder, parse_labels, label)
-            found.append((Path(folder, file), role, present, is_mask))
+            found.append((place(folder) / file, role, present, is_mask))
     named = frozenset().union(*(present for _, _, present, _ in found))
     if not named:
         raise InputError(

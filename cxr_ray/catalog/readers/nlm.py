@@ -1,11 +1,11 @@
 """The Montgomery and Shenzhen tuberculosis sets (Jaeger et al., 2014), which share a layout."""
 
 import re
-from pathlib import Path
 
 from cxr_ray.catalog.entry import Entry, parse_age
 from cxr_ray.catalog.files import images_below
 from cxr_ray.catalog.findings import COVID, NORMAL, TUBERCULOSIS, Findings, findings
+from cxr_ray.study.places import Place, place
 from cxr_ray.study.settings import Source
 
 RULES_OUT = frozenset({TUBERCULOSIS, COVID})
@@ -16,11 +16,11 @@ BY_ENDING = {
 
 
 def read(source: Source) -> list[Entry]:
-    root = Path(source.path)
+    root = place(source.path)
     return [_entry(path, root / "ClinicalReadings") for path in images_below(root / "CXR_png")]
 
 
-def _entry(path: Path, readings: Path) -> Entry:
+def _entry(path: Place, readings: Place) -> Entry:
     file = readings / f"{path.stem}.txt"
     reading = file.read_text("utf-8", "replace") if file.is_file() else ""
     # "Patient's Sex: F, Patient's Age: 027Y", or "male 45yrs".

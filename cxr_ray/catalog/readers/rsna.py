@@ -1,13 +1,12 @@
 """The RSNA Pneumonia Detection Challenge: NIH's images again, labelled by radiologists."""
 
-from pathlib import Path
-
 from cxr_ray.catalog.entry import Entry
 from cxr_ray.catalog.files import FileIndex, find_table
 from cxr_ray.catalog.findings import COVID, NORMAL, PNEUMONIA, findings
 from cxr_ray.catalog.headers import with_header
 from cxr_ray.catalog.sheets import named, read_sheet
 from cxr_ray.errors import InputError
+from cxr_ray.study.places import place
 from cxr_ray.study.settings import Source
 
 RULES_OUT = frozenset({PNEUMONIA, COVID})
@@ -19,7 +18,7 @@ CLASSES = {
 
 
 def read(source: Source) -> list[Entry]:
-    table = find_table(Path(source.path), "stage_2_detailed_class_info.csv")
+    table = find_table(place(source.path), "stage_2_detailed_class_info.csv")
     files = FileIndex(table.parent, "stage_2_train_images")
     entries: dict[str, Entry] = {}
     for origin, row in read_sheet(table, named("patientId", "class"), {}):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 
 from cxr_ray.catalog.columns import finding_columns, findings_by_column
 from cxr_ray.catalog.entry import ROLES, Entry, described, optional, parse_labels
@@ -10,6 +9,7 @@ from cxr_ray.catalog.findings import VOCABULARY, Findings, canonical, labelled
 from cxr_ray.catalog.headers import with_header
 from cxr_ray.catalog.sheets import Sheet, open_sheet
 from cxr_ray.errors import InputError, located
+from cxr_ray.study.places import absolute, is_remote, place
 from cxr_ray.study.settings import Source
 
 PATH = {"path": ["path", "file", "filename", "filepath", "image", "image path"]}
@@ -26,7 +26,7 @@ COLUMNS = {
 
 
 def read(source: Source) -> list[Entry]:
-    sheet = open_sheet(Path(source.path), PATH)
+    sheet = open_sheet(place(source.path), PATH)
     root = str(sheet.path.parent)
     entries: list[Entry] = []
     first_listing: dict[str, Entry] = {}
@@ -34,7 +34,7 @@ def read(source: Source) -> list[Entry]:
         if not row["path"]:
             raise InputError(f"{origin}: the path is blank; fill it in or delete the row")
         name = _local_name(row["path"], root)
-        entry = described(name, origin, os.path.join(root, name), known, row)._replace(
+        entry = described(name, origin, _path(name, root), known, row)._replace(
             severity=optional(row["severity"]),
             given_role=ROLES.get(row["split"].lower(), optional(row["split"])),
         )
@@ -66,11 +66,18 @@ def _findings(sheet: Sheet, source: Source) -> list[Findings]:
     return [labelled(names, named) for names in present]
 
 
+def _path(name: str, root: str) -> str:
+    path = name if is_remote(name) else os.path.join(root, name)
+    return absolute(path) if is_remote(path) else path  # S3 knows no `..`
+
+
 def _local_name(written: str, root: str) -> str:
     """A path from a Windows drive or share means the longest end of it that is beside the table."""
+    if is_remote(written):
+        return absolute(written)
     name = os.path.normpath(os.path.expanduser(written.replace("\\", "/")))
     if re.match(r"[A-Za-z]:|\\\\", written) and not os.path.isfile(name):
         parts = name.strip("/").split("/")
         ends = ("/".join(parts[n:]) for n in range(1, len(parts)))
-        return next((end for end in ends if os.path.isfile(os.path.join(root, end))), name)
+        return next((end for end in ends if place(_path(end, root)).is_file()), name)
     return name
