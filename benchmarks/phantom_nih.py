@@ -21,7 +21,10 @@ def write_one(path: Path, findings: str) -> None:
     patient, film = map(int, path.stem.split("_"))
     anatomy = Anatomy.random(np.random.default_rng(patient))
     drawn = [name for name in findings.split("|") if name in FINDINGS]
-    image = draw(anatomy, drawn, np.random.default_rng([patient, film, 1]), SIZE)
+    rng = np.random.default_rng([patient, film, 1])
+    # Bare phantoms are far more alike than chests are, so each gets blotches of its own.
+    blotches = cv2.resize(rng.normal(0, 20, (24, 24)), (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
+    image = np.clip(draw(anatomy, drawn, rng, SIZE) + blotches, 0, 255).astype(np.uint8)
     cv2.imwrite(path, image, [cv2.IMWRITE_JPEG_QUALITY, 90])
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pydicom
 import pytest
 import yaml
@@ -107,3 +108,13 @@ def listed(kind, path, *overrides):
 
 def labels(images, *classes):
     return label_matrix(images, classes).tolist()
+
+
+def crashing_dicom():
+    """A lossless JPEG that claims 17 bits and has no tables. GDCM ends the process on it."""
+    dataset, data = pydicom.dcmread(io.BytesIO(dicom(np.eye(8, dtype="u1")))), io.BytesIO()
+    frame = bytes.fromhex("ffd8 ffc3000b110008000801011100 ffda0008010100010000")
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLosslessSV1
+    dataset.PixelData = pydicom.encaps.encapsulate([frame])
+    dataset.save_as(data, enforce_file_format=True)
+    return data.getvalue()

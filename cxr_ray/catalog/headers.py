@@ -1,5 +1,6 @@
 """What a DICOM header says about an image."""
 
+import io
 import warnings
 from collections.abc import Mapping
 
@@ -9,6 +10,7 @@ from cxr_ray.catalog.files import PICTURE_SUFFIXES
 TAGS = ("PatientID", "PatientAge", "PatientSex", "ViewPosition", "Modality")
 DATES = ("PatientBirthDate", "StudyDate")
 NOT_RADIOGRAPHS = frozenset({"CT", "MR", "US", "NM", "PT", "MG", "SR", "PR", "KO"})
+HEADER_BYTES = 2**18  # fetched from S3; these tags come long before the pixels
 ANONYMOUS = ("anon", "anonymous", "anonymized", "anonymised")
 
 
@@ -19,10 +21,15 @@ def is_dicom(start: bytes) -> bool:
 
 def read_header(path: str) -> dict[str, str] | None:
     """None for any other kind of file. Damage is left for the decoder to report."""
-    from cxr_ray.study.places import place  # decoding alone needs no PyArrow
+    from cxr_ray.study.places import S3Path, is_remote  # decoding alone needs no PyArrow
 
     try:
-        with place(path).open("rb") as file, warnings.catch_warnings(action="ignore"):
+        # A failed request is no damaged file: it must not pass for an image without a patient.
+        fetched = io.BytesIO(S3Path(path).read_bytes(HEADER_BYTES)) if is_remote(path) else None
+    except FileNotFoundError:
+        return {}
+    try:
+        with fetched or open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             if (start := file.read(132)) and not is_dicom(start):
                 return None
             import pydicom

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
 from ray.tune.execution.tune_controller import TuneController
@@ -63,6 +64,8 @@ def fit_trials(
     with (
         tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch,
         environment(TUNE_SETTINGS | pending),
+        # Tune would copy the AWS keys into its actors' settings, which Ray stores and shows.
+        patch("ray.tune.execution.class_cache.ENV_VARS_TO_PROPAGATE", ()),
         _released(),
     ):
         return tune.Tuner(

@@ -1,14 +1,15 @@
 """One class over all the runs, and its figures on any part of the test images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from cxr_ray.evaluation.draws import Draws
-from cxr_ray.evaluation.metrics import ranked_pairs, totals
+from cxr_ray.evaluation.metrics import THREADS, ranked_pairs, totals
 from cxr_ray.evaluation.predictions import Predictions
 
 LEAST_GROUPS = 10  # with positives, and with negatives, before a figure is judged
@@ -27,6 +28,7 @@ class Finding:
     runs: Sequence[Predictions]
     column: int
     draws: Draws
+    _aurocs: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def labels_N(self) -> np.ndarray:
@@ -51,9 +53,20 @@ class Finding:
 
     def auroc(self, strata_N: np.ndarray, scores_N: np.ndarray | None = None) -> np.ndarray:
         """By runs and draws, over the pairs inside each stratum. By default, the model's."""
+        # With one source, several of the audit's figures are the same one.
+        key = (
+            hash(strata_N.astype(np.int64).tobytes()),
+            scores_N is None or hash(scores_N.tobytes()),
+        )
+        if key not in self._aurocs:
+            self._aurocs[key] = self._auroc(strata_N, scores_N)
+        return self._aurocs[key]
+
+    def _auroc(self, strata_N: np.ndarray, scores_N: np.ndarray | None) -> np.ndarray:
         groups_N, weights_GD = self.draws
-        pairs_R2D = np.zeros((len(self.runs), 2, weights_GD.shape[1]))
-        for pairs_2D, run in zip(pairs_R2D, self.runs, strict=True):
+
+        def pairs(run: Predictions) -> np.ndarray:
+            pairs_2D = np.zeros((2, weights_GD.shape[1]))
             rows, labels = run.rows_N, run.labels_NC[:, self.column]
             scores = run.scores_NC[:, self.column] if scores_N is None else scores_N[rows]
             strata = np.where(labels < 0, LEFT_OUT, strata_N[rows])
@@ -63,6 +76,10 @@ class Finding:
                     pairs_2D += ranked_pairs(
                         labels[here] == 1, scores[here], groups_N[rows[here]], weights_GD
                     )
+            return pairs_2D
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            pairs_R2D = np.stack(list(pool.map(pairs, self.runs)))
         return _share(pairs_R2D[:, 0], pairs_R2D[:, 1])
 
     def error_rates(self, part_N: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

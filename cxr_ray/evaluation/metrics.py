@@ -4,6 +4,8 @@ A bootstrap draw is a weight per group. Images are sorted once and counted by gr
 scores of the positives, so that all the draws together cost one sparse product.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -19,6 +21,7 @@ METRICS = (
     "accuracy",
     "balanced_accuracy",
 )
+THREADS = 4  # over the runs; the sparse products release the interpreter
 ONE_SIDED = ("recall", "specificity")
 
 
@@ -33,7 +36,7 @@ def class_metrics(
     tn, fp, fn, tp = totals(2 * positive_N + called_N, 4, groups_N, weights_GD).astype(float)
     positives, negatives = tp + fn, tn + fp
     hits_LD, false_LD, pairs_lost = _ranking(positive_N, scores_N, groups_N, weights_GD)
-    true_LD = hits_LD.cumsum(axis=0)
+    true_LD = _accumulate(hits_LD.copy())
     precisions = (hits_LD * true_LD / np.maximum(true_LD + false_LD, 1)).sum(axis=0, dtype=float)
     found_at_90 = (true_LD * (false_LD <= (negatives // 10).astype(np.float32))).max(axis=0)
 
@@ -83,6 +86,19 @@ def _ranking(
     def by_level(rows: np.ndarray) -> np.ndarray:
         return totals(level_N[rows], len(levels), groups_N[rows], weights_GD)
 
-    hits_LD, ties_LD = by_level(positive_N), by_level(~positive_N & tied_N)
-    false_LD = by_level(~positive_N & (level_N < len(levels))).cumsum(axis=0)
-    return hits_LD, false_LD, (hits_LD * (false_LD - ties_LD / 2)).sum(axis=0, dtype=float)
+    def pairs(negatives_LD: np.ndarray) -> np.ndarray:
+        return np.einsum("ld,ld->d", hits_LD, negatives_LD, dtype=float)
+
+    hits_LD, false_LD = by_level(positive_N), by_level(~positive_N & (level_N < len(levels)))
+    _accumulate(false_LD)
+    ties_D = pairs(by_level(~positive_N & tied_N)) if tied_N[~positive_N].any() else 0
+    return hits_LD, false_LD, pairs(false_LD) - ties_D / 2
+
+
+def _accumulate(counts_LD: np.ndarray) -> np.ndarray:
+    """`cumsum` down the rows, in place. With many draws, this loop is several times faster."""
+    if counts_LD.shape[1] < 100:
+        return np.cumsum(counts_LD, axis=0, out=counts_LD)
+    for above_D, row_D in pairwise(counts_LD):
+        row_D += above_D
+    return counts_LD

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray.evaluation.draws import Draws, Estimate, means_of_nothing
-from cxr_ray.evaluation.metrics import METRICS, ONE_SIDED, class_metrics, totals
+from cxr_ray.evaluation.metrics import METRICS, ONE_SIDED, THREADS, class_metrics, totals
 from cxr_ray.evaluation.predictions import Predictions, RunId
 
 MEAN = "mean"
@@ -44,7 +44,7 @@ def summarise(
         on_run()
         return values_CMD
 
-    with ThreadPoolExecutor(max_workers=4) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         values_MRCD = np.moveaxis(np.stack(list(pool.map(measure, runs))), 2, 0)
     by_metric = dict(zip(METRICS, values_MRCD, strict=True))
     # All of a class's metrics come from the same folds, unless no fold has both of its labels.

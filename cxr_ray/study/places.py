@@ -31,14 +31,12 @@ class S3Path(PurePosixPath):
         return info(str(self)).type != FileType.NotFound
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        """Only what is read is fetched."""
-        filesystem, path = reach(str(self))
-        return io.BufferedReader(filesystem.open_input_file(path), 2**16)
+        return io.BytesIO(self.read_bytes())
 
-    def read_bytes(self) -> bytes:
+    def read_bytes(self, most: int | None = None) -> bytes:
         filesystem, path = reach(str(self))
         with filesystem.open_input_file(path) as file:
-            return bytes(file.read())
+            return bytes(file.read(most))
 
     def read_text(self, encoding: str, errors: str) -> str:
         return self.read_bytes().decode(encoding, errors)
