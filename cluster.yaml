@@ -32,6 +32,7 @@ available_node_types:
     resources: {CPU: 0}  # it holds the driver, and is not a spot machine
     node_config:
       InstanceType: m6i.2xlarge
+      ImageId: &image CHANGE-ME  # Ubuntu with Docker and an NVIDIA driver from 580, for CUDA 13
       IamInstanceProfile: {Arn: "arn:aws:iam::CHANGE-ME:instance-profile/cxr-ray-head"}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
@@ -42,6 +43,7 @@ available_node_types:
     resources: {CPU: 48, GPU: 4}
     node_config:
       InstanceType: g6.12xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Arn: "arn:aws:iam::CHANGE-ME:instance-profile/cxr-ray-worker"}
       BlockDeviceMappings: *disk

@@ -30,6 +30,7 @@ from benchmarks.nih import FOLDS, KEPT, Nih
 from cxr_ray.learning.hardware import Hardware
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+BASELINES = ("plain", "tuned-224", "tuned-128")
 CORES = os.cpu_count() or 1
 Batches = Iterable[tuple[Tensor, Tensor]]
 
@@ -89,11 +90,12 @@ class Plain:
 
 
 class Tuned(Plain):
-    """What a careful timm user does. benchmarks/recipes.py chose its rate and epochs."""
+    """What a careful timm user does, on the shortest schedule that reaches plain's AUROC."""
 
-    batch, epochs, patience, rate = 32, 6, 6, 3e-4
+    batch, rate = 32, 3e-4
 
     def __init__(self, nih: Nih, weights: str, size: int = 224) -> None:
+        self.epochs = self.patience = 2 if size == 224 else 3
         self.nih, self.weights, self.hardware, self.size = nih, weights, Hardware.detect(), size
         files = Files(nih.paths_N, nih.labels_NC, "L", v2.Resize((size, size)), v2.ToImage())
         loader = DataLoader(files, self.batch, num_workers=CORES)
@@ -180,7 +182,7 @@ def weight_file(given: str | None) -> str:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--names", nargs="+", default=["plain", "tuned-224", "tuned-128"])
+    parser.add_argument("--names", nargs="+", default=BASELINES)
     given = parser.parse_args()
     nih = Nih.read(given.nih)
     for name in given.names:

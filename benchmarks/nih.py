@@ -59,6 +59,10 @@ class Nih(NamedTuple):
             values.append(below.mean() / 2 / len(negatives))
         return float(np.mean(values))
 
+    def auroc_by_fold(self, scores_NC: np.ndarray) -> float:
+        """The mean over the folds, which no calibration can change."""
+        return float(np.mean([self.auroc(scores_NC, self.rows(n, "test")) for n in range(FOLDS)]))
+
 
 def prepared(paths: np.ndarray, size: int) -> np.ndarray:
     """The default preparation, on threads in place of Ray Data."""

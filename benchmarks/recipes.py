@@ -4,6 +4,7 @@
 
 Every trial draws all the choices at random, so every trial says something about each of them. It is
 scored on held-out patients with an even number; those with an odd one never decide anything.
+If the table exists, it only prints the effects.
 """
 
 import csv
@@ -36,8 +37,6 @@ CHOICES: dict[str, list[Any]] = {
     "rate": [2.5e-4, 5e-4, 1e-3],
     "batch": [32, 32, 16],
     "frozen_stages": [0, 1, 2],
-    "frozen_statistics": [True, False],
-    "head_boost": [1, 10],
     "first_scale": [1, 0.6],
     "warm_up": [0.25, 0.1],
     "augmentation": list(AUGMENTATIONS),
@@ -72,21 +71,15 @@ def trial(nih: Nih, pixels_NHW: np.ndarray, weights: bytes, chosen: dict) -> dic
         learning_rate=chosen["rate"],
         weight_decay=0.05,
         one_cycle=True,
-        **{name: chosen[name] for name in ("epochs", "first_scale", "frozen_stages", "head_boost")},
+        **{name: chosen[name] for name in ("epochs", "first_scale", "frozen_stages")},
     )
     ranges = replace(AUGMENTATIONS[chosen["augmentation"]], flip=chosen["flip"])
     recipe = Recipe(phases=(phase,), augmentation=ranges, batch_size=chosen["batch"])
-    training, ends = (
-        training_of(nih, pixels_NHW, chosen["fold"], recipe, weights, chosen["seed"]),
-        [],
-    )
-    network, train = training.network, training.train
+    training = training_of(nih, pixels_NHW, chosen["fold"], recipe, weights, chosen["seed"])
+    network, train, ends = training.network, training.train, []
     if chosen["rare_weight"]:
         odds_C = (1 / prevalence(train.labels_NC) - 1) ** chosen["rare_weight"]
         train = replace(train, weights_NC=torch.where(train.labels_NC == 1, odds_C, 1))
-    if not chosen["frozen_statistics"]:
-        for part in network.features.stem_and_stages(chosen["frozen_stages"]):
-            part.eval = lambda: None
     training = replace(training, train=train, on_epoch=lambda state: ends.append(state.weights))
     with patch.object(schedule, "WARM_UP", chosen["warm_up"]):
         fit(training, probe_start(training) if chosen["probe_start"] else None)
@@ -102,22 +95,41 @@ def trial(nih: Nih, pixels_NHW: np.ndarray, weights: bytes, chosen: dict) -> dic
     return aurocs
 
 
-def main(choices: dict[str, list[Any]] = CHOICES) -> None:
+def effects(path: Path) -> None:
+    """Least squares: each value against its choice's first, with all else held fixed."""
+    with path.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    names = [name for name in rows[0] if name not in ("seed", "best", "last", "averaged")]
+    levels = [(n, v) for n in names for v in list(dict.fromkeys(sorted(r[n] for r in rows)))[1:]]
+    design_TL = np.array([[row[n] == v for n, v in levels] + [True] for row in rows], dtype=float)
+    gains_L, (squares,), *_ = np.linalg.lstsq(design_TL, [float(row["last"]) for row in rows])
+    spreads_L = np.diag(np.linalg.inv(design_TL.T @ design_TL))
+    errors_L = np.sqrt(squares / (len(rows) - len(gains_L)) * spreads_L)
+    for (name, value), gain, error in zip(levels, gains_L, errors_L, strict=False):
+        print(f"{name} {value}: {gain:+.3f} ± {error:.3f}")
+    for name in ("best", "last", "averaged"):
+        print(f"{name}: {np.mean([float(row[name]) for row in rows]):.3f}")
+
+
+def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--seconds", type=float, default=400)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
+    if given.out.exists():
+        return effects(given.out)
     deadline, rng = time.monotonic() + given.seconds, random.Random(given.seed)
     nih, weights = Nih.read(given.nih), Path(weight_file(given.weights)).read_bytes()
     pixels = cache(lambda size: prepared(nih.paths_N, size))
     with given.out.open("w", newline="", buffering=1) as file:
-        writer = csv.DictWriter(file, [*choices, "fold", "seed", "best", "last", "averaged"])
+        writer = csv.DictWriter(file, [*CHOICES, "fold", "seed", "best", "last", "averaged"])
         writer.writeheader()
         while time.monotonic() < deadline:
-            chosen = {name: rng.choice(values) for name, values in choices.items()}
+            chosen = {name: rng.choice(values) for name, values in CHOICES.items()}
             chosen |= {"fold": rng.randrange(FOLDS), "seed": rng.randrange(10**6)}
             writer.writerow(chosen | trial(nih, pixels(chosen["size"]), weights, chosen))
+    return effects(given.out)
 
 
 if __name__ == "__main__":

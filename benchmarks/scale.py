@@ -47,7 +47,7 @@ def main(phantoms: Path, out: Path) -> None:
     columns = {}
     for name, table in (("tenth", tenth), ("whole", whole)):
         columns[name] = measure(table, out / name)
-        print(pd.DataFrame(columns).round(2).to_string(), flush=True)
+        print(pd.DataFrame(columns).round(2).to_csv(), flush=True)
 
 
 if __name__ == "__main__":

@@ -68,9 +68,9 @@ def title(process):
 class RayNodes:
     """A head without CPUs. Each node has its own home, and so its own cache."""
 
-    def __init__(self, *head_options, **environment):
+    def __init__(self, *head_options, port=None, **environment):
         self.root = Path(tempfile.mkdtemp(prefix="nodes-"))  # short, for the sockets in it
-        port, self.dashboard = free_port(), free_port()
+        port, self.dashboard = port or free_port(), free_port()
         self.address, self.workers, self._all = f"127.0.0.1:{port}", {}, []
         self.environment = os.environ | environment
         self.environment |= {

@@ -28,7 +28,7 @@ from conftest import (
     touch,
     write_rows,
 )
-from servers import RAY, TIMEOUT, RayNodes, S3Server, eventually, family, kill
+from servers import RAY, TIMEOUT, RayNodes, S3Server, eventually, family, free_port, kill
 
 import cxr_ray
 from cxr_ray import InputError
@@ -280,6 +280,21 @@ def test_killed_workers_and_a_lost_node_change_nothing(start, nodes, undisturbed
     assert kept <= final_epochs(out) and stored.items() <= stamps(store, "*.bin").items()
 
 
+def test_predict_survives_a_killed_worker(nodes, undisturbed, phantoms, tmp_path):
+    line = command_line("predict", undisturbed, phantoms, "--out", tmp_path / "found.csv")
+    process = psutil.Popen(
+        [*line, "--address", nodes.address],
+        env=nodes.environment,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    kill(eventually(lambda: nodes.busy("MapWorker"), seconds=60))
+    ended(process)
+    model = cxr_ray.load_model(undisturbed)
+    found, expected = pd.read_csv(tmp_path / "found.csv"), model.predict(phantoms)
+    np.testing.assert_allclose(*(t[list(model.classes)] for t in (found, expected)), atol=1e-2)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_driver_goes_on_even_from_cut_off_files(
     start, nodes, values, undisturbed, tmp_path, stop
@@ -384,6 +399,7 @@ def test_a_request_that_cannot_be_met_fails_and_a_wait_is_bounded(start, nodes, 
 def test_an_autoscaler_grows_from_no_workers_and_refuses_what_no_type_can_give(
     values, undisturbed, tmp_path
 ):
+    port = free_port()
     head_id = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
     node_type = {"node_config": {}, "min_workers": 0}
     config = {
@@ -404,6 +420,7 @@ def test_an_autoscaler_grows_from_no_workers_and_refuses_what_no_type_can_give(
             "disable_launch_config_check": True,
             "launch_multiple": True,
             "head_node_id": head_id,
+            "gcs_address": f"127.0.0.1:{port}",
         },
         "head_node_type": "ray.head.default",
         "available_node_types": {
@@ -415,6 +432,7 @@ def test_an_autoscaler_grows_from_no_workers_and_refuses_what_no_type_can_give(
     nodes = RayNodes(
         f"--autoscaling-config={save_study(tmp_path / 'cluster.yaml', config)}",
         "--include-dashboard=false",
+        port=port,
         RAY_FAKE_CLUSTER="1",
         RAY_enable_autoscaler_v2="1",
         AUTOSCALER_UPDATE_INTERVAL_S="1",

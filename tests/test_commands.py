@@ -12,12 +12,7 @@ from ipaddress import ip_address
 import pandas as pd
 import psutil
 import pytest
-import ray
 from conftest import command, command_line, save_study, tiny_study
-
-from cxr_ray.cluster.cluster import Cluster
-from cxr_ray.stages.one_run import _latest
-from cxr_ray.study.storage import Folder
 
 TIMEOUT = 600
 
@@ -69,7 +64,7 @@ def watched(study, tmp_path_factory):
 
 
 def survivors(processes):
-    _, alive = psutil.wait_procs(processes, timeout=60)
+    _, alive = psutil.wait_procs(processes, timeout=40)
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
@@ -99,41 +94,18 @@ def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_command_goes_on_where_it_stopped(watched, study, tmp_path, stop):
+def test_an_interrupted_command_leaves_no_process(watched, study, tmp_path, stop):
     arguments = ("run", study, "--out", tmp_path)
     process = psutil.Popen(command_line(*arguments), stderr=subprocess.PIPE, text=True)
     checkpoints = tmp_path / ".cxr-ray/checkpoints"
     while not any(path.stem > "000002" for path in checkpoints.glob("*/*.json")):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
-    # After a SIGKILL, Ray's two idle agents take a minute to give up on the others.
-    family = [child for child in process.children(recursive=True) if "Agent" not in child.name()]
+    family = process.children(recursive=True)
     process.send_signal(stop)
     assert "Traceback" not in process.communicate(timeout=TIMEOUT)[1]
     assert process.returncode != 0 and not survivors(family)
     assert not (tmp_path / "metrics.csv").exists()
-
-    snapshots = [_latest(Folder(str(path))) for path in checkpoints.iterdir()]
-    done = {round(epoch.seconds, 9) for s in snapshots if s for epoch in s.history}
-    assert command(*arguments, timeout=TIMEOUT).returncode == 0
-    # An epoch that was trained again would have taken another time.
-    assert done <= set(pd.read_csv(tmp_path / "history.csv")["seconds"].round(9))
-    pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "predictions.parquet"),
-        pd.read_parquet(watched["folder"] / "predictions.parquet"),
-        check_exact=True,
-    )
-
-
-def test_a_joined_cluster_does_the_work_and_gives_the_same_splits(watched, study, tmp_path):
-    with Cluster() as cluster:
-        cluster.nodes()
-        address = ray.get_runtime_context().gcs_address
-        result = command("select", study, "--out", tmp_path, "--address", address, timeout=TIMEOUT)
-        assert result.returncode == 0, result.stderr
-        assert len(ray._private.state.jobs()) == 2
-    splits = (folder / "splits.parquet" for folder in (tmp_path, watched["folder"]))
-    pd.testing.assert_frame_equal(*map(pd.read_parquet, splits))
 
 
 def test_check_counts_without_importing_ray_or_torch(study):

@@ -1,6 +1,7 @@
 """These need a GPU, and little but PyTorch: `pytest --noconftest tests/test_gpu.py`."""
 
 import dataclasses
+import gc
 
 import pytest
 import torch
@@ -42,7 +43,7 @@ def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch
     replayed, direct = (training(recipe, hardware=EXACT, **sets) for _ in range(2))
     history = fit(replayed)
     assert len(replays) > 20
-    monkeypatch.setattr(steps, "Replayed", lambda function, device: function)
+    monkeypatch.setattr(steps, "Replayed", lambda device: None)
     losses = [[epoch.train_loss for epoch in epochs] for epochs in (history, fit(direct))]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     weights = replayed.network.state_dict(), direct.network.state_dict()
@@ -68,3 +69,28 @@ def test_embeddings_and_heat_maps_are_those_of_the_cpu():
     assert F.cosine_similarity(*embeddings).min() > 0.999
     maps = inference.feature_maps(networks[0], pixels, 64).clone()
     torch.testing.assert_close(*(inference.grad_cam(network, maps) for network in networks))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "compiled"), [("tiny", True), ("test_resnet", False), ("test_vit", False)]
+)
+def test_compiled_and_other_networks_step_as_on_the_cpu(architecture, compiled, repeatable):
+    def losses(hardware):
+        network = Network(architecture, 2, hardware)
+        run = training(epochs=2, rate=1e-3, network=network, compiled=compiled)
+        return [epoch.train_loss for epoch in fit(run)]
+
+    assert losses(EXACT) == pytest.approx(losses(CPU), rel=2e-3)
+    assert not compiled or torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+
+
+def test_a_finished_run_gives_its_memory_back_without_a_collection():
+    held = []
+    gc.disable()
+    try:
+        for _ in range(3):
+            fit(training(epochs=1, hardware=GPU))
+            held.append(torch.cuda.memory_allocated())
+    finally:
+        gc.enable()
+    assert held[1] == held[2]

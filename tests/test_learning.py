@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 import torchvision
+from conftest import ROOT
 from sklearn.metrics import roc_auc_score
 from spots import CPU, spots, training
 
@@ -201,9 +202,10 @@ def test_a_local_state_dict_loads_and_a_wrong_one_is_refused():
 
 
 def test_learning_runs_where_only_pytorch_is_installed():
-    absent = ["ray", "pyarrow", "pandas", "pydantic", "faiss", "cv2", "sklearn", "safetensors"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import cxr_ray.learning.loop"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    absent = ["ray", "pyarrow", "pandas", "pydantic", "faiss", "sklearn", "pydicom"]
+    for module, more in (("cxr_ray.learning.loop", ["cv2", "safetensors"]), ("benchmarks.gpu", [])):
+        code = f"import sys; sys.modules.update(dict.fromkeys({absent + more})); import {module}"
+        assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
 def test_covscreen_trains_two_dense_layers_with_dropout_and_then_everything():

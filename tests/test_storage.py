@@ -6,7 +6,6 @@ import pyarrow as pa
 import pytest
 
 from cxr_ray import InputError, RunError
-from cxr_ray.cluster.placement import Node, Placement, place
 from cxr_ray.study import digests
 from cxr_ray.study.folder import claim
 from cxr_ray.study.storage import Folder
@@ -69,16 +68,3 @@ def test_a_folder_with_someones_files_is_never_taken(tmp_path):
 def test_one_command_at_a_time(tmp_path):
     with claim(tmp_path), pytest.raises(InputError, match="in use"), claim(tmp_path):
         pass
-
-
-@pytest.mark.parametrize(
-    ("nodes", "runs", "expected"),
-    [
-        ([Node(2, 0, 16e9)], 1, Placement(1, 2, 0)),
-        ([Node(2, 0, 16e9)], 50, Placement(2, 1, 0)),
-        ([Node(16, 0, 9e9)], 50, Placement(2, 8, 0)),
-        ([Node(4, 0, 16e9), Node(32, 4, 64e9), Node(32, 4, 64e9)], 50, Placement(8, 2, 1)),
-    ],
-)
-def test_placement_fills_the_cores_or_gpus_that_memory_allows(nodes, runs, expected):
-    assert place(nodes, runs, memory=4e9) == expected

@@ -7,11 +7,10 @@ from conftest import ROOT
 from cxr_ray import InputError
 from cxr_ray.catalog.findings import NIH_FINDINGS
 from cxr_ray.catalog.readers import READERS
-from cxr_ray.learning.densenet import SHAPES as ARCHITECTURES
 from cxr_ray.learning.recipes import RECIPES
 from cxr_ray.study.file import _known_keys, dump_study, load_study
 from cxr_ray.study.formats import for_key
-from cxr_ray.study.settings import Network, Study, Train
+from cxr_ray.study.settings import Study, Train
 from cxr_ray.study.weights import read_weights
 
 SOURCES = "sources:\n  nih: {path: data/nih}\n"
@@ -91,7 +90,7 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
         ("trian.epochs=3", "--set trian.epochs=3: .*nearest is `train`"),
         ("train.epochs", "key.path=value"),
         ("train.size=big", "--set train.size=big: train.size"),
-        ("store=s3://bucket", "URLs are not supported"),
+        ("store=ftp://host/store", "or s3://BUCKET"),
     ],
 )
 def test_a_mistaken_override_is_named(tmp_path, override, message):
@@ -126,7 +125,6 @@ def test_the_jobs_are_the_papers():
 
 def test_the_settings_offer_what_learning_has():
     assert typing.get_args(Train.model_fields["recipe"].annotation) == tuple(RECIPES)
-    assert typing.get_args(Network.model_fields["architecture"].annotation) == tuple(ARCHITECTURES)
 
 
 @pytest.mark.parametrize("name", ["not a/model/name", "absent.safetensors"])

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from cxr_ray.catalog.entry import Entry, optional, parse_age, parse_sex, parse_view
 from cxr_ray.catalog.files import PICTURE_SUFFIXES
+from cxr_ray.catalog.magic import is_dicom
+from cxr_ray.study.places import S3Path, is_remote
 
 TAGS = ("PatientID", "PatientAge", "PatientSex", "ViewPosition", "Modality")
 DATES = ("PatientBirthDate", "StudyDate")
@@ -14,15 +16,8 @@ HEADER_BYTES = 2**18  # fetched from S3; these tags come long before the pixels
 ANONYMOUS = ("anon", "anonymous", "anonymized", "anonymised")
 
 
-def is_dicom(start: bytes) -> bool:
-    """By its preamble, or in an old file that has none, by its first group of tags."""
-    return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
-
-
 def read_header(path: str) -> dict[str, str] | None:
     """None for any other kind of file. Damage is left for the decoder to report."""
-    from cxr_ray.study.places import S3Path, is_remote  # decoding alone needs no PyArrow
-
     try:
         # A failed request is no damaged file: it must not pass for an image without a patient.
         fetched = io.BytesIO(S3Path(path).read_bytes(HEADER_BYTES)) if is_remote(path) else None

@@ -42,15 +42,20 @@ class Cluster(ExitStack):
         if not alive_nodes():
             self._require(Request(cpus=1))
         nodes = alive_nodes()
-        if self._address != "local" and (new := nodes.keys() - self._checked):
+        if new := nodes.keys() - self._checked:
             require_seen(new, *self._paths)
             self._checked |= new
         return list(nodes.values())
 
-    def place(self, pieces: int, memory: float, **changes: float | None) -> Placement:
-        """Under the study's `resources` with these changes, once there is room for one piece."""
+    def place(
+        self, pieces: int, memory: float, grow_to: int = 0, **changes: float | None
+    ) -> Placement:
+        """Under the study's `resources` with these changes, once there is room for one piece.
+
+        An autoscaler is asked for the nodes to do `grow_to` pieces at once.
+        """
         nodes, wanted = self.nodes(), self._resources.model_copy(update=changes)
-        placement = place(nodes, pieces, memory, wanted, bool(self._grows))
+        placement = place(nodes, pieces, memory, wanted, grow_to if self._grows else 0)
         self._require(Request(*placement[1:]))
         return placement
 
@@ -58,12 +63,16 @@ class Cluster(ExitStack):
         return self._wait(Request(*placement[1:]))
 
     def _start(self) -> None:
+        own = self._address == "local" and not ray.is_initialized()
         if not ray.is_initialized():
-            self.enter_context(private() if self._address == "local" else joined(self._address))
-        self._grows, wanted = self._address != "local" and has_autoscaler(), self._resources
-        # Only by asking for one can we learn whether an empty cluster could have GPUs.
-        if self._grows and wanted.gpus is None:
-            find_room(Request(1, 1), self._wait(Request(1, 1)), grows=True)
+            self.enter_context(private() if own else joined(self._address))
+        self._checked.add(ray.get_runtime_context().get_node_id())
+        self._grows, one_gpu = not own and has_autoscaler(), Request(1, 1)
+        # Only by asking for a GPU can we learn whether an empty cluster could have one. The answer
+        # holds for the whole command, even while no such node is alive.
+        if self._resources.gpus is None and find_room(one_gpu, self._wait(one_gpu), self._grows):
+            self._resources = self._resources.model_copy(update={"gpus": 1})
+        wanted = self._resources
         self._require(Request(wanted.cpus or 1, wanted.gpus or 0, wanted.workers))
 
     def _wait(self, request: Request) -> Wait:

@@ -36,11 +36,11 @@ def place(
     pieces: int,
     memory: float,
     wanted: Resources = UNSET,
-    grows: bool = False,
+    to_come: int = 0,
 ) -> Placement:
     """A GPU each if there are any. Otherwise the threads that finish all the pieces soonest.
 
-    A cluster that `grows` is asked for all the pieces at once.
+    A cluster that can grow is asked for room for up to `to_come` pieces at once.
     """
     gpus = float(any(node.gpus for node in nodes)) if wanted.gpus is None else wanted.gpus
 
@@ -63,5 +63,5 @@ def place(
     else:
         choices = list(range(1, min(MOST_THREADS, max(node.cpus for node in nodes)) + 1))
     best = min(map(on_these_nodes, choices), key=time_for_all)
-    at_once = pieces if grows else max(best.at_once, 1)
+    at_once = max(best.at_once, min(pieces, to_come), 1)
     return best._replace(at_once=min(at_once, wanted.runs_at_once or at_once))

@@ -22,6 +22,8 @@ WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**32),
     # Threads that spin for long while they wait all but stop beside another such program.
     "GOMP_SPINCOUNT": "2000",
+    # Or work that asked for no GPU would see them all, and take the first.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
 }
 
 
@@ -59,6 +61,11 @@ def private() -> Iterator[None]:
 
 @contextmanager
 def joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(
+            "give a cluster's address as HOST:PORT or `auto`, on one of its nodes. From outside, "
+            "use `ray job submit`."
+        )
     with _connection() as init:
         try:
             init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT})

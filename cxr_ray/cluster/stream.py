@@ -6,17 +6,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray.data
+from ray.data.exceptions import ExecutionTimeoutError
 from ray.util.annotations import RayDeprecationWarning
 
-from cxr_ray.cluster.calls import plain_errors
+from cxr_ray.cluster.calls import RETRIES, WorkerLost, plain_errors
 from cxr_ray.cluster.cluster import Cluster
 
 ROWS_PER_BATCH = range(16, 257)
 BATCHES_PER_ACTOR = 8  # at least, so that the actors finish together
 ROWS_WORTH_AN_ACTOR = 128
-MOST_ACTORS = 64
 ACTOR_MEMORY = 1.5e9
 
 
@@ -29,7 +30,7 @@ def stream(
 ) -> Iterator[pa.Table]:
     """Pass batches through `task` and then any `actor(setup, threads)`. They end in any order."""
     pieces = math.ceil(len(rows) / ROWS_WORTH_AN_ACTOR)
-    pool = cluster.place(min(pieces, MOST_ACTORS), ACTOR_MEMORY, cpus=None, workers=1)
+    pool = cluster.place(pieces, ACTOR_MEMORY, cpus=None, workers=1)
     batch = len(rows) // (pool.at_once * BATCHES_PER_ACTOR)
     batch = min(max(batch, ROWS_PER_BATCH[0]), ROWS_PER_BATCH[-1])
 
@@ -67,5 +68,24 @@ def stream(
                 num_gpus=pool.gpus,
                 max_restarts=0,
             )
-        for bundle in done.iter_internal_ref_bundles():
-            yield from ray.get(list(bundle.block_refs))
+        try:
+            for bundle in done.iter_internal_ref_bundles():
+                yield from ray.get(list(bundle.block_refs))
+        except ExecutionTimeoutError as error:
+            raise WorkerLost("the images stopped moving, so their nodes seem lost") from error
+
+
+def stream_rows(cluster: Cluster, rows: pa.Table, *work: Any) -> Iterator[pa.Table]:
+    """`stream` for work that stores nothing. After a loss, each `row` not yet back goes again."""
+    failures = 0
+    while len(rows):
+        back = []
+        try:
+            for done in stream(cluster, rows, *work):
+                back += done["row"].to_pylist()
+                yield done
+            return
+        except WorkerLost:
+            if (failures := 0 if back else failures + 1) > RETRIES:
+                raise
+            rows = rows.filter(~np.isin(rows["row"], back))

@@ -11,12 +11,13 @@ from unittest.mock import patch
 from ray import tune
 from ray.tune.execution.tune_controller import TuneController
 
+from cxr_ray.cluster.calls import RETRIES
 from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.start import environment
 from cxr_ray.cluster.waiting import Wait
 
-RETRIES = 2
+DRIVER_MEMORY = 1e9
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -36,11 +37,15 @@ class Unsaved:
 class _Watch(Unsaved, tune.Callback):
     """Tune alone would wait for ever for a cluster that has lost its nodes."""
 
-    def __init__(self, wait: Wait) -> None:
-        self._wait = wait
+    def __init__(self, wait: Wait, teams: bool) -> None:
+        self._wait, self._teams = wait, teams
+
+    def on_trial_result(self, *arguments: Any, **info: Any) -> None:
+        self._wait.restart()
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        if any(trial.status == "RUNNING" for trial in trials) and self._wait.could_end():
+        # The trial of a team runs even while its workers wait.
+        if not self._teams and any(trial.status == "RUNNING" for trial in trials):
             self._wait.restart()
         self._wait.go_on()
 
@@ -59,7 +64,7 @@ def fit_trials(
         logging.getLogger(name).setLevel(logging.CRITICAL)
     resources: dict[str, float] = {"cpu": placement.threads, "gpu": placement.gpus}
     if placement.workers > 1:  # the trial then only drives Ray Train, which asks for the workers
-        resources = {"memory": 1, "cpu": 0}
+        resources = {"memory": DRIVER_MEMORY, "cpu": 0}
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(placement.at_once)}  # for an autoscaler to see
     with (
         tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch,
@@ -77,7 +82,7 @@ def fit_trials(
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[callback, _Watch(cluster.wait_for(placement))],
+                callbacks=[callback, _Watch(cluster.wait_for(placement), placement.workers > 1)],
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
             ),
         ).fit()

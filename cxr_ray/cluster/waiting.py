@@ -39,9 +39,6 @@ class Wait:
     def restart(self) -> None:
         self._since, self._next_line = time.monotonic(), UNREMARKABLE_SECONDS
 
-    def could_end(self) -> bool:
-        return self._request.workers == 1 or self._request.fits(list(alive_nodes().values()))
-
     def go_on(self) -> None:
         waited = time.monotonic() - self._since
         if waited > 60 * self._minutes:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cxr_ray.catalog.headers import is_dicom
+from cxr_ray.catalog.magic import is_dicom
 from cxr_ray.imaging.levels import to_uint8
 from cxr_ray.imaging.limits import MAX_PIXELS, UnreadableImage, require_size
 

@@ -1,5 +1,7 @@
 """torchvision's DenseNet, with its weights under the same names, and less copying."""
 
+import re
+
 import torch
 from torch import Tensor, nn
 from torchvision.models import DenseNet
@@ -22,6 +24,15 @@ class DenseBlock(nn.ModuleDict):
         return maps_BDHW
 
 
+class Transition(nn.ModuleDict):
+    """Pools before its 1 × 1 convolution. Both are linear, so that only saves arithmetic."""
+
+    def forward(self, maps_BDHW: Tensor) -> Tensor:
+        for name in ("norm", "relu", "pool", "conv"):
+            maps_BDHW = self[name](maps_BDHW)
+        return maps_BDHW
+
+
 class DenseFeatures(nn.Sequential):
     mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 
@@ -29,14 +40,21 @@ class DenseFeatures(nn.Sequential):
         super().__init__()
         densenet = DenseNet(**SHAPES[architecture], num_classes=1)
         for name, part in densenet.features.named_children():
-            dense = isinstance(part, nn.ModuleDict)
-            self.add_module(name, DenseBlock(dict(part.named_children())) if dense else part)
+            kind = DenseBlock if name.startswith("denseblock") else Transition
+            inner = dict(part.named_children())
+            self.add_module(name, kind(inner) if inner else part)
         self.width: int = densenet.classifier.in_features
 
     def forward(self, images_B3HW: Tensor) -> Tensor:
         return torch.relu(super().forward(images_B3HW))
 
-    def stem_and_stages(self, stages: int) -> list[nn.Module]:
-        """The last dense block is never among them."""
-        parts = list(self)
-        return parts[: min(4 + 2 * stages, len(parts) - 2)] if stages else []
+    def early_parameters(self, stages: int) -> list[nn.Parameter]:
+        """Of the stem and this many stages, but never of the last."""
+        parts = list(self)[: min(4 + 2 * stages, len(self) - 2)]
+        return [parameter for part in parts for parameter in part.parameters()]
+
+    @staticmethod
+    def own_name(name: str) -> str | None:
+        """Of a tensor in a weight file. torchvision's file says `norm.1` for its `norm1`."""
+        _, found, inner = name.partition("features.")
+        return re.sub(r"(norm|conv)\.([12])", r"\1\2", inner) if found else None

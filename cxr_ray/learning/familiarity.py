@@ -15,7 +15,7 @@ class Familiar(NamedTuple):
 
     @classmethod
     def of(cls, train_ND: Tensor, val_ND: Tensor) -> "Familiar":
-        roots_ND = train_ND.sqrt()
+        roots_ND = _roots(train_ND)
         spread_D = roots_ND.std(dim=0, correction=0)
         spread_D += spread_D.mean() + 1e-6  # a feature that hardly varies must not decide alone
         unscaled = cls(roots_ND.mean(dim=0).tolist(), spread_D.tolist())
@@ -25,4 +25,8 @@ class Familiar(NamedTuple):
     def distance(self, embeddings_ND: Tensor) -> Tensor:
         """Above 1, an image is unlike the training images."""
         centre_D, spread_D = map(torch.tensor, self)
-        return ((embeddings_ND.sqrt() - centre_D) / spread_D).square().mean(dim=1).sqrt()
+        return ((_roots(embeddings_ND) - centre_D) / spread_D).square().mean(dim=1).sqrt()
+
+
+def _roots(values: Tensor) -> Tensor:
+    return values.abs().sqrt() * values.sign()

@@ -1,35 +1,43 @@
 """CUDA graphs. A GPU runs DenseNet's 2,000 small kernels faster than Python can start them."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 
 
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Each stream keeps memory of its own, so all runs use one."""
+    return torch.cuda.Stream(device)
+
+
 class Replayed:
     """Calls a function of tensors on the GPU. From the second call with some shapes, by replay.
 
-    The function must not branch on values, and the next call overwrites its result.
+    It must be the same function each time, and not branch on values. The next call overwrites its
+    result. It is not kept here: a cycle with its owner would hold the graph's memory after a run.
     """
 
-    def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
-        self._function, self._device = function, device
-        self._stream = torch.cuda.Stream(device)
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = _side_stream(device)
         self._shapes: list[torch.Size] = []
         self._inputs: list[Tensor] = []
         self._recorded: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
-    def __call__(self, *given: Tensor) -> Tensor:
+    def __call__(self, function: Callable[..., Tensor], *given: Tensor) -> Tensor:
         if (shapes := [tensor.shape for tensor in given]) != self._shapes:
             self._shapes, self._recorded = shapes, None
             self._inputs = [tensor.to(self._device, copy=True) for tensor in given]
-            return self._aside(self._function)
+            return self._aside(function)
         for slot, tensor in zip(self._inputs, given, strict=True):
             slot.copy_(tensor.pin_memory(), non_blocking=True)
         if not self._recorded:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._recorded = graph, self._function(*self._inputs)
+                self._recorded = graph, function(*self._inputs)
         graph, result = self._recorded
         graph.replay()
         return result

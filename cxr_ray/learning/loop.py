@@ -41,6 +41,7 @@ class Training:
     size: int
     seed: int
     team: Team = field(default_factory=Team)
+    compiled: bool = False  # on a lone GPU
     on_progress: Callable[[float], None] = lambda epochs_done: None
     on_validation: Callable[[Tensor], None] = lambda logits_NC: None
     on_epoch: Callable[[Snapshot], None] = lambda snapshot: None

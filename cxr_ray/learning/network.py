@@ -1,16 +1,19 @@
-"""DenseNet for grey images, and its pretrained weights."""
+"""A network for grey images, and its pretrained weights."""
 
 import io
-import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from cxr_ray.errors import InputError
-from cxr_ray.learning.densenet import DenseFeatures
+from cxr_ray.learning.densenet import SHAPES, DenseFeatures
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.recipes import Phase
+
+if TYPE_CHECKING:
+    from cxr_ray.learning.backbones import TimmFeatures
 
 
 class Network(nn.Module):
@@ -33,7 +36,7 @@ class Network(nn.Module):
         self.hardware = hardware
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.features = DenseFeatures(architecture)
+            self.features = _backbone(architecture)
             self.neck, width = nn.Sequential(), self.features.width
             if hidden:
                 self.neck.extend([nn.Dropout(dropout), nn.Linear(width, hidden), nn.ReLU()])
@@ -44,8 +47,9 @@ class Network(nn.Module):
 
     def freeze(self, phase: Phase) -> None:
         self.features.requires_grad_(phase.trains == "all")
-        for part in self.features.stem_and_stages(phase.frozen_stages):
-            part.requires_grad_(False)
+        if phase.frozen_stages:
+            for parameter in self.features.early_parameters(phase.frozen_stages):
+                parameter.requires_grad_(False)
 
     def maps(self, images_B1HW: Tensor) -> Tensor:
         images_B3HW = (images_B1HW - self.mean) / self.std
@@ -76,19 +80,28 @@ def pretrained(
     network = Network(architecture, classes, hardware, seed, **head)
     if weights is None:
         return network
-    found = _features(weights)
-    for name, tensor in network.features.state_dict().items():
+    found, own = _tensors(weights, network.features.own_name), network.features.state_dict()
+    for name, tensor in own.items():
         if name.endswith("num_batches_tracked"):
             found[name] = tensor
         elif name not in found or found[name].shape != tensor.shape:
             raise InputError(f"these are not {architecture} weights: features.{name} does not fit")
-    if extra := found.keys() - network.features.state_dict().keys():
+    # A deeper DenseNet has all of a shallower one's names. Other files hold just a head more.
+    if architecture in SHAPES and (extra := found.keys() - own.keys()):
         raise InputError(f"these are not {architecture} weights: it has no features.{min(extra)}")
-    network.features.load_state_dict(found)
+    network.features.load_state_dict({name: found[name] for name in own})
     return network
 
 
-def _features(weights: bytes) -> dict[str, Tensor]:
+def _backbone(architecture: str) -> "DenseFeatures | TimmFeatures":
+    if architecture in SHAPES:
+        return DenseFeatures(architecture)
+    from cxr_ray.learning.backbones import TimmFeatures  # timm takes a second to import
+
+    return TimmFeatures(architecture)
+
+
+def _tensors(weights: bytes, own_name: Callable[[str], str | None]) -> dict[str, Tensor]:
     import safetensors.torch  # here, so that the network and the loop need nothing but PyTorch
 
     try:
@@ -96,11 +109,7 @@ def _features(weights: bytes) -> dict[str, Tensor]:
             tensors = safetensors.torch.load(weights)
         else:
             tensors = torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True)
-        # torchvision's published file still says `norm.1` where its modules say `norm1`.
-        return {
-            re.sub(r"(norm|conv)\.([12])", r"\1\2", name.split("features.", 1)[1]): tensor
-            for name, tensor in tensors.items()
-            if "features." in name
-        }
+        inner: Any = tensors.get("state_dict", tensors)  # as training scripts save them
+        return {own: tensor for name, tensor in inner.items() if (own := own_name(name))}
     except Exception as error:
         raise InputError("it is not a whole safetensors file or PyTorch state dict") from error

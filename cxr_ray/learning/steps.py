@@ -1,5 +1,6 @@
 """One step of learning: a batch goes in, and the weights move."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,10 +22,13 @@ class Stepper:
         network = training.network
         self._training, self._device = training, network.hardware.device
         network.freeze(phase)
-        self._model = training.team.in_step(network)
+        self._model: Callable[[Tensor], Tensor] = training.team.in_step(network)
         self._replays = self._device.type == "cuda" and training.team.size == 1
+        if self._replays and training.compiled and phase.trains == "all":
+            torch._dynamo.config.suppress_errors = True  # without a C compiler, it runs as it is
+            self._model = torch.compile(network, dynamic=False)
         self.optimizer = self._optimizer(phase)
-        self._run = Replayed(self._learn, self._device) if self._replays else self._learn
+        self._replayed = Replayed(self._device) if self._replays else None
 
     def __call__(
         self, rows: np.ndarray, size: int, rate: float, rng: np.random.Generator
@@ -35,7 +39,7 @@ class Stepper:
         mine = team.share(np.arange(len(rows)))
         own, terms = rows[mine], training.objective.terms
         labels_BC = train.labels_NC[own]
-        return self._run(
+        batch = (
             torch.from_numpy(train.pixels[own]),
             torch.empty(size, 0),  # a size must be a shape, for a graph to be recorded anew
             changes_B7[mine],
@@ -45,6 +49,7 @@ class Stepper:
             terms(labels_BC) / terms(train.labels_NC[rows]).clamp(min=1),
             torch.tensor(rate),
         )
+        return self._replayed(self._learn, *batch) if self._replayed else self._learn(*batch)
 
     def restore(self, state: dict[int, dict[str, Tensor]]) -> None:
         rates = [group["lr"] for group in self.optimizer.param_groups]

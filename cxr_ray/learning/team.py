@@ -36,7 +36,9 @@ class Team(NamedTuple):
         """The network, with its gradients averaged over the workers."""
         if self.size == 1:
             return network
-        return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        return nn.parallel.DistributedDataParallel(
+            network, broadcast_buffers=False, find_unused_parameters=True
+        )
 
     def agree_on_statistics(self, network: nn.Module) -> None:
         """Batch norm has seen only each worker's share."""

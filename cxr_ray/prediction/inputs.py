@@ -9,7 +9,8 @@ import pyarrow as pa
 from cxr_ray.catalog.entry import Entry, reason_not_frontal
 from cxr_ray.catalog.files import IMAGE_SUFFIXES, walk
 from cxr_ray.catalog.findings import Findings
-from cxr_ray.catalog.headers import is_dicom, read_header, with_header
+from cxr_ray.catalog.headers import read_header, with_header
+from cxr_ray.catalog.magic import is_dicom
 from cxr_ray.errors import InputError, reason
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.guarded import decode_guarded

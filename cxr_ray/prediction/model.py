@@ -118,11 +118,11 @@ class Model:
         task = partial(prepare_files, self._models.prepare)
         if address or len(files) >= FILES_WORTH_RAY:
             from cxr_ray.cluster.cluster import Cluster
-            from cxr_ray.cluster.stream import stream
+            from cxr_ray.cluster.stream import stream_rows
 
             to_read = {"the model": self._models.paths[0], "the image": paths[0]}
             with Cluster(address, to_read=to_read) as cluster:
-                for done in stream(cluster, rows, task, Scorer, self._request(heat)):
+                for done in stream_rows(cluster, rows, task, Scorer, self._request(heat)):
                     yield from done.to_pylist()
         else:
             self._scorer.request = self._request(heat)

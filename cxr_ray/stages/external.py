@@ -29,6 +29,7 @@ def for_models(study: Study, models: Models) -> Study:
         "task": old.task.model_copy(update=subset),
         "prepare": old.prepare.model_copy(update={"duplicates": study.prepare.duplicates}),
         "network": old.network,
+        "embedder": None,
         "train": old.train.model_copy(update={"seeds": 1}),
         "select": Select(),
         "tune": None,
@@ -52,14 +53,14 @@ def score(context: Context, prepared: Prepared, models: Models) -> Trained:
 
 
 def _scores(context: Context, prepared: Prepared, models: Models) -> np.ndarray:
-    from cxr_ray.cluster.stream import stream
+    from cxr_ray.cluster.stream import stream_rows
 
     rows = pa.table({"row": range(len(prepared.digests)), "digest": prepared.digests})
     task = partial(_stored_pixels, prepared.stock.pixels)
     request = Request(models.paths, context.study.stored_size)
     scores_NC = np.full((len(rows), len(models.classes)), np.nan)
     with context.terminal.bar("Predicting", len(rows)) as bar:
-        for done in stream(context.cluster, rows, task, Scorer, request):
+        for done in stream_rows(context.cluster, rows, task, Scorer, request):
             scores_NC[done["row"].to_numpy()] = done["scores"].to_pylist()
             bar.advance(len(done))
     return scores_NC

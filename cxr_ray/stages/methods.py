@@ -28,7 +28,7 @@ def methods(context: Context, prepared: Prepared, trained: Trained) -> str:
     sentences = [_data(study, prepared), _preparation(study)]
     if context.models:
         sentences.append(
-            f"The {len(context.models.paths)} finished {NAMES[study.network.architecture]} models "
+            f"The {len(context.models.paths)} finished {_network(study)} models "
             "of an earlier study were applied unchanged, with their probabilities averaged and "
             "their thresholds frozen. Patients and duplicate images from that study's training "
             "were left out."
@@ -47,6 +47,10 @@ def methods(context: Context, prepared: Prepared, trained: Trained) -> str:
         sentences += [_audit()] * study.audit.enabled
     sentences.append(f"The analysis used cxr-ray {metadata.version('cxr-ray')}.")
     return " ".join(filter(None, sentences))
+
+
+def _network(study: Study) -> str:
+    return NAMES.get(study.network.architecture, study.network.architecture)
 
 
 def _data(study: Study, prepared: Prepared) -> str:
@@ -134,7 +138,7 @@ def _training(study: Study, trained: Trained) -> str:
             "images had both labels of a class"
         )
     return (
-        f"A {NAMES[study.network.architecture]}{head} was trained from {start}, in batches of "
+        f"A {_network(study)}{head} was trained from {start}, in batches of "
         f"{recipe.batch_size}: {', and then '.join(map(_phase, recipe.phases))}. Images were "
         f"augmented with random {listing(augmented)}."
         + (f" The loss was weighted {listing(weights)}." if weights else "")

@@ -66,6 +66,8 @@ def prepare(context: Context, listed: pd.DataFrame) -> Prepared:
     given, models = study.split.is_given, context.models
     weights = models.key if models else context.weights
     key = key_of(_content(to_table(images)), settings, given, weights, IMAGING_VERSION)
+    if study.embedder:
+        key = key_of(key, study.embedder.architecture, context.embedder[1])
     done = folder.finished("prepare", key)
     if not done:
         require_files(images, study.sources)

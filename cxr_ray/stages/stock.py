@@ -9,8 +9,10 @@ import pyarrow as pa
 from cxr_ray.cluster.calls import RETRIES, WorkerLost, iterate_apart
 from cxr_ray.imaging.frame import FRAME_VERSION
 from cxr_ray.imaging.preparation import IMAGING_VERSION
+from cxr_ray.learning.schedule import image_size
 from cxr_ray.stages.context import Context
-from cxr_ray.stages.stock_workers import Embedder, Stock, prepare_batch, try_network
+from cxr_ray.stages.stock_workers import Embedder, Stock, prepare_batch, try_networks
+from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.settings import Prepare
 from cxr_ray.study.storage import Folder, key_of
 from cxr_ray.study.store import Shelf
@@ -20,7 +22,8 @@ def open_stock(context: Context, precision: str | None) -> Stock:
     study, store = context.study, Folder(context.study.store)
     whole = Prepare(size=study.prepare.size, crop="none")
     embedded = whole if study.prepare.embed == "whole" else study.prepare
-    network = [study.network.architecture, key_of(context.weights), precision]
+    embedder, weights = context.embedder
+    network = [embedder.architecture, key_of(weights), precision]
     return Stock(
         sketches=Shelf.of(store, "sketches", IMAGING_VERSION),
         frames=Shelf.of(store, "frames", IMAGING_VERSION, FRAME_VERSION),
@@ -29,16 +32,26 @@ def open_stock(context: Context, precision: str | None) -> Stock:
         prepared=study.prepare,
         embedded=embedded,
         size=study.stored_size,
-        architecture=study.network.architecture,
+        architecture=embedder.architecture,
         precision=precision,
     )
 
 
 def settle_precision(context: Context) -> str:
     """Ask a worker which precision its hardware has, and whether the weights fit the network."""
-    network, wanted = context.study.network, context.study.prepare.precision
+    study = context.study
+    sizes = [study.train.size, image_size(recipe_of(study).phases[-1], 0, study.train.size)]
+    networks = {"network": (study.network, context.weights, sizes)}
+    if study.embedder:
+        networks["embedder"] = (*context.embedder, [study.stored_size])
     with context.terminal.timed("Trying the network"):
-        (precision,) = iterate_apart(context.cluster, try_network, network, context.weights, wanted)
+        (found,) = iterate_apart(context.cluster, try_networks, networks, study.prepare.precision)
+    precision, gpu_is_idle = found
+    if gpu_is_idle:
+        context.terminal.note(
+            "PyTorch cannot use this cluster's GPUs, so all runs on a few CPUs. Update the NVIDIA "
+            "driver, or set resources.gpus=0 to use every CPU."
+        )
     return precision
 
 
@@ -82,5 +95,5 @@ def _fill(context: Context, stock: Stock, todo: pd.DataFrame) -> None:
     rows = pa.Table.from_pandas(todo.drop_duplicates("digest"), preserve_index=False)
     task, actor = partial(prepare_batch, stock), Embedder if todo["embedding"].any() else None
     with context.terminal.bar("Preparing images", len(rows)) as bar:
-        for done in stream(context.cluster, rows, task, actor, (stock, context.weights)):
+        for done in stream(context.cluster, rows, task, actor, (stock, context.embedder[1])):
             bar.advance(len(done))

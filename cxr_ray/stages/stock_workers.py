@@ -1,5 +1,6 @@
 """What the workers do to fill the store: tasks decode and prepare, and actors embed."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -96,16 +97,33 @@ def read_listed(path: str, digest: str, inverted: bool, guarded: bool = False) -
 # PyTorch is imported only below, so that the driver and the decoding tasks never load it.
 
 
-def try_network(network: Network, weights: bytes | None, precision: str) -> Iterator[str]:
+def try_networks(
+    networks: dict[str, tuple[Network, bytes | None, list[int]]], precision: str
+) -> Iterator[tuple[str, bool]]:
+    """Each by its setting, with its weights and its image sizes.
+
+    Gives the hardware's precision, and whether it has a GPU that PyTorch cannot use.
+    """
+    from cxr_ray.learning.densenet import SHAPES
     from cxr_ray.learning.hardware import Hardware
+    from cxr_ray.learning.inference import logits
     from cxr_ray.learning.network import pretrained
 
     hardware = Hardware.detect(precision)
-    try:
-        pretrained(network.architecture, weights, 1, hardware)
-    except InputError as error:
-        raise InputError(f"network.weights: {network.weights}: {error}") from None
-    yield hardware.precision
+    for name, (settings, weights, sizes) in networks.items():
+        try:
+            network = pretrained(settings.architecture, weights, 1, hardware)
+            for size in () if settings.architecture in SHAPES else sizes:
+                logits(network, np.zeros((1, size, size), np.uint8), size)
+        except InputError as error:
+            raise InputError(f"{name}.weights: {settings.weights}: {error}") from None
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"{name}: {settings.architecture} fails here or at this size ({error}). "
+                "If it takes one size only, set train.size to that, and train.grow_from to 1."
+            ) from None
+    given_a_gpu = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    yield hardware.precision, given_a_gpu and hardware.device.type != "cuda"
 
 
 class Embedder:

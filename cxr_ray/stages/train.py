@@ -120,6 +120,8 @@ def _run(
     from cxr_ray.cluster.grid import run_grid
 
     study, files = context.study, context.folder.files
+    # For the whole grid and not the pending runs: the number of threads decides the rounding.
+    placement = context.cluster.place(len(runs), memory_of(study), grow_to=len(runs))
     grid = Grid(
         study=study,
         weights=context.weights,
@@ -129,9 +131,8 @@ def _run(
         cohort=prepared.cohort,
         key=key,
         runs=runs,
+        runs_per_worker=max(1, len(pending) // placement.at_once),
     )
-    # For the whole grid and not the pending runs: the number of threads decides the rounding.
-    placement = context.cluster.place(len(runs), memory_of(study))
     shares = {number: float(number not in pending) for number in range(len(runs))}
     title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
     with context.terminal.bar(title, len(runs), sum(shares.values())) as bar:

@@ -113,7 +113,10 @@ def _with_pictures(context: Context, stock: Stock, files: pd.DataFrame) -> pd.Da
     """From the store, or else from those files that are still what they were."""
     lacking = files[~files["digest"].isin(set(stock.sketches.notes()))]
     memo = Folder(context.study.store) / "digests"
-    digests = file_digests(list(lacking["path"]), memo, lambda count: None)
+    try:
+        digests = file_digests(list(lacking["path"]), memo, lambda count: None)
+    except OSError as error:  # their bucket is out of reach from here
+        digests = [error for _ in range(len(lacking))]
     same = [
         now == then.removesuffix(INVERTED)
         for now, then in zip(digests, lacking["digest"], strict=True)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pyarrow.fs import FileInfo
 
-from cxr_ray.study.places import place, remote_files
+from cxr_ray.study.places import is_remote, place, remote_files
 from cxr_ray.study.storage import Folder, key_of
 
 # A file's times tick coarsely on some file systems: a younger file could change again unseen.
@@ -39,6 +39,8 @@ def file_digests(
             settled = time.time_ns() - changed_ns > SETTLED_NS
             found = content_digest(place(path).read_bytes())
         except OSError as error:
+            if is_remote(path) and not isinstance(error, FileNotFoundError):
+                raise  # a failed request says nothing about the file
             return error
         if settled:
             learned[stamp] = found

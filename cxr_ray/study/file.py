@@ -12,8 +12,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from cxr_ray.errors import InputError, nearest, reason
+from cxr_ray.study.formats import as_it_was_meant
 from cxr_ray.study.places import Place, absolute, place, refuse_credentials
-from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Range, Rule, Study, Tune
+from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Network, Range, Rule, Study, Tune
 
 Keys = tuple[str, ...]
 MAX_BYTES = 1_000_000
@@ -43,7 +44,7 @@ def load_study(
         values = _plain(_parse(_read(file), name, origins), file.parent)
     if not isinstance(values, dict):
         raise InputError(f"{name}: a study file holds settings, starting with `sources:`")
-    values.pop("provenance", None)
+    values = as_it_was_meant(values, values.pop("provenance", None))
     for override in overrides:
         _apply(override, values, origins)
     try:
@@ -55,6 +56,8 @@ def load_study(
 def with_settings(study: Study, settings: Mapping[str, Any], origin: str) -> Study:
     """The study with each `section.name` changed. An error starts with `origin`."""
     values = study.model_dump()
+    if study.network == Network():  # so that a new architecture brings its own weights
+        values["network"] = {}
     for dotted, value in settings.items():
         section, _, name = dotted.partition(".")
         values[section][name] = value
@@ -126,7 +129,7 @@ def _plain(value: Any, base: Place, keys: Keys = ()) -> Any:
     match keys:
         case ("store",) | ("sources", _, "path"):
             return absolute(text, base)
-        case ("network", "weights") if text.endswith(WEIGHT_FILE_SUFFIXES):
+        case ("network" | "embedder", "weights") if text.endswith(WEIGHT_FILE_SUFFIXES):
             return absolute(text, base)
     return value
 
@@ -192,8 +195,8 @@ def _known_keys(model: type[BaseModel], at: Keys, source: str) -> typing.Iterato
         yield (*at, name)
         if name == "sources":
             yield from _known_keys(typing.get_args(field.annotation)[1], (name, source), source)
-        elif name == "tune":
-            yield from _known_keys(Tune, (name,), source)
+        elif name in ("tune", "embedder"):
+            yield from _known_keys(Tune if name == "tune" else Network, (name,), source)
         elif isinstance(field.default, BaseModel):
             yield from _known_keys(type(field.default), (*at, name), source)
 

@@ -34,6 +34,7 @@ def began_in(settings: Manifest | None) -> int:
 def for_search_key(values: dict[str, Any]) -> dict[str, Any]:
     """Of a study as it was given."""
     unset = {name for name in ("frozen_stages", "grow_from") if values["train"][name] is None}
+    values = {name: part for name, part in values.items() if name != "embedder" or part}
     return values | {"train": {n: v for n, v in values["train"].items() if n not in unset}}
 
 
@@ -42,10 +43,21 @@ def recorded_study(settings: Manifest) -> Study:
     if settings["format"] == 1:
         train = values["train"] | {"class_weights": False}
         values = values | {"train": train, "report": Report(images=False)}
-    # Up to format 2 these were no settings, and `fast` was the same for any number of images.
-    fast = values["train"]["recipe"] == "fast"
-    train = {"frozen_stages": 0, "grow_from": 0.6 if fast else 1}
-    return Study.model_validate(values | {"train": train | values["train"]})
+    return Study.model_validate(_with_old_recipe(values))
+
+
+def as_it_was_meant(values: dict[str, Any], provenance: Any) -> dict[str, Any]:
+    """A resolved study.yaml from before version 0.3 trains the same model in a new folder."""
+    match provenance, values:
+        case {"versions": {"cxr-ray": "0.1.0" | "0.2.0"}}, {"train": {"recipe": _}}:
+            return values if "tune" in values else _with_old_recipe(values)
+    return values
+
+
+def _with_old_recipe(values: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 2 these were no settings, and `fast` was the same for any number of images."""
+    train = {"frozen_stages": 0, "grow_from": 0.6 if values["train"]["recipe"] == "fast" else 1}
+    return values | {"train": train | values["train"]}
 
 
 def as_it_began(study: Study, settings: Manifest) -> Study:

@@ -70,9 +70,9 @@ def absolute(path: Named, base: Place | None = None) -> str:
 
 def refuse_credentials(text: str) -> None:
     """They would be copied into study.yaml and the logs, so not even the message repeats them."""
-    if re.search(r"s3://([^/]*@|[^/]*:.*@|.*\?)", text, re.IGNORECASE):
+    if re.search(r"(^|=|['\"{\[,:]\s*)(\w+://([^/\s]*@|[^/\s]*:\S*@)|s3://\S*\?)", text):
         raise InputError(
-            "an s3:// path may hold no credentials and no `?`. Set AWS_ACCESS_KEY_ID, "
+            "a path may hold no credentials and no `?`. Set AWS_ACCESS_KEY_ID, "
             "AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, or use a profile or an instance role."
         )
 

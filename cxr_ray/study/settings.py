@@ -142,10 +142,20 @@ class Prepare(Section):
 
 
 class Network(Section):
-    architecture: Literal["densenet121", "tiny"] = "densenet121"
-    """`tiny` is a four-layer DenseNet for trying a set-up, with `weights: random`."""
+    architecture: str = Field(default="densenet121", pattern=r"^\w+(\.\w+)?$")
+    """Or any of timm's, such as `resnet18`. `tiny` tries a set-up, with `weights: random`."""
     weights: str = Field(default="timm/densenet121.tv_in1k", min_length=1)
     """A Hugging Face model, a `.safetensors`, `.pth`, `.pt` or `.bin` file, or `random`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_implies_the_other(cls, values: Any) -> Any:
+        match values:
+            case {"architecture": str(name)} if name not in ("densenet121", "tiny"):
+                return {"weights": f"timm/{name}"} | values
+            case {"weights": str(name)} if re.match(r"timm/(?!densenet121\b)", name):
+                return {"architecture": name.removeprefix("timm/")} | values
+        return values
 
 
 class Select(Section):
@@ -303,6 +313,8 @@ class Study(Section):
     task: Task = Task()
     prepare: Prepare = Prepare()
     network: Network = Network()
+    embedder: Network | None = None
+    """Another network for the embeddings, with the same two settings."""
     select: Select = Select()
     split: Split = Split()
     train: Train = Train()

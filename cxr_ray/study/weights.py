@@ -21,6 +21,11 @@ def _from_hub(name: str) -> str:
     from huggingface_hub import hf_hub_download
 
     try:
+        if name.startswith("timm/") and "." not in name:
+            import timm
+
+            default = timm.get_pretrained_cfg(name.removeprefix("timm/"))
+            name = (default and default.hf_hub_id) or name
         with suppress(FileNotFoundError):  # a cached model needs no call to the hub
             return hf_hub_download(name, "model.safetensors", local_files_only=True)
         return hf_hub_download(name, "model.safetensors")

@@ -20,7 +20,7 @@ from cxr_ray.tuning.plan import FOLDS, Plan, Settings, stock_key
 from cxr_ray.tuning.workers import Selector, Shared, fine_tune, probe
 
 PROBE_MEMORY = 0.5e9  # and its copies of the embeddings
-MOST_PROBES = 32  # at once: more would learn too little from each other
+TRIALS_TO_GROW_FOR = 8  # at once: more would learn too little from each other
 BYTES_PER_IMAGE = 3 * 4096
 
 
@@ -61,9 +61,9 @@ class Round:
     def _placement(self, trials: int) -> Placement:
         cluster = self.context.cluster
         if self.stage != PROBE:
-            return cluster.place(trials, self.plan.memory, workers=1)
+            return cluster.place(trials, self.plan.memory, TRIALS_TO_GROW_FOR, workers=1)
         memory = PROBE_MEMORY + BYTES_PER_IMAGE * len(self.plan.cohort)
-        return cluster.place(min(trials, MOST_PROBES), memory, cpus=None, gpus=0, workers=1)
+        return cluster.place(trials, memory, cpus=None, gpus=0, workers=1)
 
     @cached_property
     def _select(self) -> Callable[[Settings, int], np.ndarray]:

@@ -9,18 +9,19 @@ RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 
-port=$((30000 + SLURM_JOB_ID % 10000))
-node=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK")
+port=$((20000 + SLURM_JOB_ID % 10000))
+node=(--cpus-per-task "$SLURM_CPUS_PER_TASK" ray start --block --num-cpus "$SLURM_CPUS_PER_TASK")
+a_little_later() { ((SECONDS < 600)) || { echo "Ray did not start" >&2; exit 1; }; sleep 2; }
 
 # Slurm ends these steps with the job.
 srun --nodes 1 --ntasks 1 --nodelist "$head" "${node[@]}" --head --port "$port" \
   --include-dashboard=false &
-until ray health-check --address "$head:$port"; do sleep 2; done
+until ray health-check --address "$head:$port"; do a_little_later; done
 if ((others = SLURM_JOB_NUM_NODES - 1)); then
   srun --nodes "$others" --ntasks "$others" --exclude "$head" "${node[@]}" --address "$head:$port" &
 fi
 # A study shares its runs among the nodes that are there when its training starts.
 count='import sys, ray; ray.init(sys.argv[1]); sys.exit(len(ray.nodes()) < int(sys.argv[2]))'
-until python -c "$count" "$head:$port" "$SLURM_JOB_NUM_NODES"; do sleep 2; done
+until python -c "$count" "$head:$port" "$SLURM_JOB_NUM_NODES"; do a_little_later; done
 
 cxr-ray run "$@" --address "$head:$port"

@@ -1,0 +1,115 @@
+"""The files that start clusters, against their published schemas, and what placement decides."""
+
+import json
+import os
+import subprocess
+from importlib import resources
+
+import jsonschema
+import kubernetes_validate
+import pytest
+import ray
+import yaml
+from conftest import ROOT
+from ray.runtime_env import RuntimeEnv
+
+from cxr_ray import InputError
+from cxr_ray.cluster.placement import Node, Placement, place
+from cxr_ray.study.file import load_study
+from cxr_ray.study.folder import claim
+from cxr_ray.study.settings import Resources
+
+CLUSTER, JOB, ENVIRONMENT = (
+    yaml.safe_load((ROOT / name).read_text())
+    for name in ("cluster.yaml", "jobs/cluster/rayjob.yaml", "jobs/cluster/runtime-env.yaml")
+)
+RAY_CLUSTER = JOB["spec"]["rayClusterSpec"]
+PODS = [g["template"] for g in (RAY_CLUSTER["headGroupSpec"], *RAY_CLUSTER["workerGroupSpecs"])]
+
+
+def test_cluster_yaml_fits_rays_schema_and_is_closed_and_pinned():
+    schema = json.loads((resources.files("ray.autoscaler") / "ray-schema.json").read_text())
+    jsonschema.validate(CLUSTER, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(CLUSTER | {"max_worker": 1}, schema)
+    assert "--dashboard-host=127.0.0.1" in CLUSTER["head_start_ray_commands"][-1]
+    assert "--env RAY_AUTH_MODE=token" in CLUSTER["docker"]["run_options"]
+    images = [CLUSTER["docker"]["image"], *(pod["spec"]["containers"][0]["image"] for pod in PODS)]
+    assert {image.split(":")[1].split("-")[0] for image in images} == {RAY_CLUSTER["rayVersion"]}
+    assert RAY_CLUSTER["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
+
+
+@pytest.mark.parametrize("pod", PODS)
+def test_the_rayjobs_pods_fit_the_schema_of_kubernetes(pod):
+    whole = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}}
+    kubernetes_validate.validate(whole | pod, "1.33", strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(whole | {"spec": pod["spec"] | {"image": ""}}, "1.33", True)
+
+
+@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="needs KubeRay's ray.io_rayjobs.yaml")
+def test_the_rayjob_fits_the_schema_of_kuberay():
+    with open(os.environ["KUBERAY_CRD"]) as file:
+        (version,) = [v for v in yaml.safe_load(file)["spec"]["versions"] if v["name"] == "v1"]
+    jsonschema.validate(JOB, version["schema"]["openAPIV3Schema"])
+
+
+def test_both_runtime_environments_are_valid_and_alike():
+    of_job = yaml.safe_load(JOB["spec"]["runtimeEnvYAML"])
+    for values in (ENVIRONMENT, of_job):
+        assert values.keys() <= RuntimeEnv.known_fields and RuntimeEnv(**values).has_pip()
+    assert all(of_job[name] == ENVIRONMENT[name] for name in ("pip", "config", "env_vars"))
+
+
+def test_the_slurm_script_parses():
+    assert subprocess.run(["bash", "-n", ROOT / "jobs/cluster/slurm.sh"]).returncode == 0
+
+
+GPUS = [Node(4, 0, 16e9), Node(32, 4, 64e9), Node(32, 4, 64e9)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "runs", "wanted", "expected"),
+    [
+        ([Node(2, 0, 16e9)], 1, {}, Placement(1, 2, 0)),
+        ([Node(2, 0, 16e9)], 50, {}, Placement(2, 1, 0)),
+        ([Node(16, 0, 9e9)], 50, {}, Placement(2, 8, 0)),
+        ([Node(8, 0, 64e9)], 1, {"workers": 2}, Placement(1, 4, 0, 2)),
+        (GPUS, 50, {}, Placement(8, 2, 1)),
+        (GPUS, 50, {"gpus": 0.4}, Placement(16, 2, 0.4)),
+        (GPUS, 50, {"workers": 3}, Placement(2, 2, 1, 3)),
+        (GPUS, 50, {"cpus": 16}, Placement(4, 16, 1)),
+        (GPUS, 50, {"runs_at_once": 3}, Placement(3, 2, 1)),
+        (GPUS, 17, {"gpus": 0}, Placement(17, 4, 0)),
+    ],
+)
+def test_placement_fills_what_memory_and_the_settings_allow(nodes, runs, wanted, expected):
+    assert place(nodes, runs, 4e9, Resources(**wanted)) == expected
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://key:SECRET@bucket/x",
+        "s3://key:a/SECRET@bucket",
+        "s3://bucket/x?key=SECRET",
+        "s3a://key:SECRET@b",
+    ],
+)
+def test_credentials_in_a_path_are_refused_and_never_repeated(url):
+    source = {"sources": {"nih": {"path": "nih"}}}
+    for attempt in (
+        lambda: load_study(source | {"store": url}),
+        lambda: load_study(source | {"stor": url}),
+        lambda: load_study(source, [f"sources.nih.pth={url}"]),
+        lambda: claim(url).__enter__(),
+    ):
+        with pytest.raises(InputError, match="AWS_ACCESS_KEY_ID") as refusal:
+            attempt()
+        assert "SECRET@" not in str(refusal.value) and "=SECRET" not in str(refusal.value)
+
+
+def test_a_run_folder_that_ray_would_delete_with_the_job_is_refused(tmp_path):
+    out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/runs/first"
+    with pytest.raises(InputError, match="deletes"), claim(out):
+        pass
