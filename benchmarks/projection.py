@@ -1,9 +1,10 @@
 """The hours of a 5 × 10 study of all NIH's images, projected from measured parts.
 
-python -m benchmarks.projection
+python -m benchmarks.projection IMAGES_PER_SECOND
 """
 
 import math
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -13,15 +14,11 @@ from cxr_ray.learning.recipes import RECIPES
 RESULTS = Path(__file__).parents[1] / "results"
 IMAGES, RUNS = 112_120, 50
 TRAINED, VALIDATED, TESTED = (IMAGES * share for share in (0.7, 0.1, 0.2))
-CORES_PER_GPU, DECODING = 12, 0.017  # core-seconds for a 1024² PNG, with its lungs and sketches
+CORES_PER_GPU, DECODING = 12, 0.015  # core-seconds: 10 ms for a 1024² PNG, 5 for the rest
 
 
-def main() -> None:
-    gpu = pd.read_csv(RESULTS / "gpu.csv").set_index(["measure", "of"])["value"]
-    rate, scale = (
-        gpu["images/s at 224²", "ours, batch 32"],
-        pd.read_csv(RESULTS / "scale.csv", index_col=0)["whole"],
-    )
+def main(rate: float) -> None:
+    scale = pd.read_csv(RESULTS / "scale.csv", index_col=0)["whole"]
     epochs = RECIPES["fast"].phases[0].epochs
     # Every image is priced at full size and without compiling, and a scored one as a third of that.
     run = (epochs * TRAINED + ((epochs + 1) * VALIDATED + TESTED) / 3) / rate
@@ -35,4 +32,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(float(sys.argv[1]))

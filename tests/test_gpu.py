@@ -80,7 +80,9 @@ def test_compiled_and_other_networks_step_as_on_the_cpu(architecture, compiled, 
         run = training(epochs=2, rate=1e-3, network=network, compiled=compiled)
         return [epoch.train_loss for epoch in fit(run)]
 
-    assert losses(EXACT) == pytest.approx(losses(CPU), rel=2e-3)
+    expected = losses(CPU)
+    for _ in range(2):  # the second run compiles nothing
+        assert losses(EXACT) == pytest.approx(expected, rel=2e-3)
     assert not compiled or torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
 
 

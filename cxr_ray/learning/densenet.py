@@ -1,6 +1,7 @@
 """torchvision's DenseNet, with its weights under the same names, and less copying."""
 
 import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +20,34 @@ class DenseBlock(nn.ModuleDict):
     """
 
     def forward(self, maps_BDHW: Tensor) -> Tensor:
+        only_answers = not (self.training or torch.is_grad_enabled())
+        if only_answers and maps_BDHW.is_cpu and maps_BDHW.dtype == torch.float32:
+            return self._folded(maps_BDHW)
         for layer in self.values():
             maps_BDHW = torch.cat([maps_BDHW, layer(maps_BDHW)], dim=1)
         return maps_BDHW
+
+    def _folded(self, maps_BDHW: Tensor) -> Tensor:
+        """The same maps, in one buffer, with each second batch norm inside the convolution."""
+        layers: list[Any] = list(self.values())
+        (batch, filled, *side), growth = maps_BDHW.shape, layers[0].conv2.out_channels
+        all_BDHW = maps_BDHW.new_empty(batch, *side, filled + growth * len(layers)).movedim(3, 1)
+        all_BDHW[:, :filled] = maps_BDHW
+        for layer in layers:
+            (scale_D11, shift_D11), (scale_E11, shift_E11) = map(
+                _affine, (layer.norm1, layer.norm2)
+            )
+            normed_BDHW = torch.addcmul(shift_D11, all_BDHW[:, :filled], scale_D11).relu_()
+            kernel_ED11 = layer.conv1.weight * scale_E11[:, None]
+            narrow_BEHW = torch.conv2d(normed_BDHW, kernel_ED11, shift_E11.ravel()).relu_()
+            all_BDHW[:, filled : filled + growth] = layer.conv2(narrow_BEHW)
+            filled += growth
+        return all_BDHW
+
+
+def _affine(norm: Any) -> tuple[Tensor, Tensor]:
+    scale_D = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale_D.view(-1, 1, 1), (norm.bias - norm.running_mean * scale_D).view(-1, 1, 1)
 
 
 class Transition(nn.ModuleDict):

@@ -1,16 +1,9 @@
 """CUDA graphs. A GPU runs DenseNet's 2,000 small kernels faster than Python can start them."""
 
 from collections.abc import Callable
-from functools import cache
 
 import torch
 from torch import Tensor
-
-
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Each stream keeps memory of its own, so all runs use one."""
-    return torch.cuda.Stream(device)
 
 
 class Replayed:
@@ -22,7 +15,7 @@ class Replayed:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = _side_stream(device)
+        self._stream = torch.cuda.Stream(device)
         self._shapes: list[torch.Size] = []
         self._inputs: list[Tensor] = []
         self._recorded: tuple[torch.cuda.CUDAGraph, Tensor] | None = None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cxr_ray.learning.augment import augment, draw_changes, to_images
+from cxr_ray.learning.densenet import DenseFeatures
 from cxr_ray.learning.graphs import Replayed
 from cxr_ray.learning.recipes import Phase
 
@@ -16,16 +17,17 @@ if TYPE_CHECKING:
 
 
 class Stepper:
-    """The optimiser of one phase. Its steps are replayed from a CUDA graph on a lone GPU."""
+    """The optimiser of one phase. On a lone GPU, DenseNet's steps are replayed from a graph."""
 
     def __init__(self, training: "Training", phase: Phase) -> None:
         network = training.network
         self._training, self._device = training, network.hardware.device
         network.freeze(phase)
         self._model: Callable[[Tensor], Tensor] = training.team.in_step(network)
-        self._replays = self._device.type == "cuda" and training.team.size == 1
+        # Another network may do things that a graph cannot record.
+        is_ours = isinstance(network.features, DenseFeatures)
+        self._replays = self._device.type == "cuda" and training.team.size == 1 and is_ours
         if self._replays and training.compiled and phase.trains == "all":
-            torch._dynamo.config.suppress_errors = True  # without a C compiler, it runs as it is
             self._model = torch.compile(network, dynamic=False)
         self.optimizer = self._optimizer(phase)
         self._replayed = Replayed(self._device) if self._replays else None

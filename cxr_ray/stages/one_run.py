@@ -28,8 +28,6 @@ from cxr_ray.stages.survey import recipe_of
 from cxr_ray.study.storage import FORMAT_VERSION, Folder, key_of
 from cxr_ray.study.store import Rows
 
-# Compiling takes minutes for each image size, once in a process, and saves a third on a GPU.
-IMAGES_WORTH_COMPILING = 5_000_000
 CHECKPOINTS_KEPT = 2  # so that a damaged one costs one epoch
 _MAPPED: dict[str, Rows] = {}
 
@@ -40,8 +38,7 @@ def set_up(grid: Grid, run: Run, threads: int) -> Training:
     hardware, recipe = Hardware.detect(study.train.precision), recipe_of(study)
     seed = int(key_of(study.split.seed, run.id)[:15], 16)
     head = {"hidden": recipe.hidden, "dropout": recipe.dropout}
-    pixels, last = _pixels(grid), recipe.phases[-1]
-    images = len(run.train_rows) * min(last.epochs, last.patience or last.epochs)
+    pixels = _pixels(grid)
 
     def examples(rows: np.ndarray, weights_NC: torch.Tensor | None = None) -> Examples:
         labels, primary = torch.tensor(cohort.labels_NC[rows]), torch.tensor(cohort.primary_N[rows])
@@ -59,7 +56,7 @@ def set_up(grid: Grid, run: Run, threads: int) -> Training:
         size=study.train.size,
         seed=seed,
         team=Team.joined(),
-        compiled=images * grid.runs_per_worker > IMAGES_WORTH_COMPILING,
+        compiled=study.resources.compile,
     )
 
 

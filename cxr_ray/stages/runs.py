@@ -49,4 +49,3 @@ class Grid:
     cohort: Cohort
     key: str  # of what its runs have in common
     runs: list[Run]
-    runs_per_worker: int = 1

@@ -131,7 +131,6 @@ def _run(
         cohort=prepared.cohort,
         key=key,
         runs=runs,
-        runs_per_worker=max(1, len(pending) // placement.at_once),
     )
     shares = {number: float(number not in pending) for number in range(len(runs))}
     title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"

@@ -268,6 +268,8 @@ class Resources(Section):
     """Workers that share each batch of one run, through Ray Train."""
     runs_at_once: int | None = Field(default=None, ge=1)
     """By default, as many as fit."""
+    compile: bool = False
+    """Compile DenseNet on a GPU. It takes minutes in each worker, for each image size."""
     wait_minutes: float = Field(default=30, gt=0)
     """Give up when the cluster has had no room for this long."""
 
