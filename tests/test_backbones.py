@@ -1,5 +1,7 @@
 """timm's networks in place of DenseNet, and which stages a recipe trains."""
 
+import dataclasses
+
 import pandas as pd
 import pytest
 import safetensors.torch
@@ -43,8 +45,8 @@ def test_embeddings_are_the_mean_of_timms_own_features(name):
 def test_frozen_stages_keep_their_weights(name, frozen, trained):
     network = Network(name, 2, CPU)
     before = {key: tensor.clone() for key, tensor in network.features.state_dict().items()}
-    run = training(network=network, recipe=RECIPES["fast"].adjusted(epochs=1, frozen_stages=2))
-    fit(run)
+    recipe = RECIPES["fast"].adjusted(epochs=1, frozen_stages=2)
+    fit(dataclasses.replace(training(network=network), recipe=recipe))
     after = network.features.state_dict()
     assert after[f"{frozen}.weight"].equal(before[f"{frozen}.weight"])
     assert not after[f"{trained}.weight"].equal(before[f"{trained}.weight"])

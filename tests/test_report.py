@@ -41,7 +41,7 @@ def study(tmp_path_factory):
         description=HOSTILE,
         prepare={"crop": "none"},
         select={"method": "varpedis", "buckets": 2, "per_bucket": 8, "keep_all_up_to": 3},
-        train={"size": 32, "epochs": 8, "batch_size": 8, "learning_rate": 0.01},
+        train={"size": 32, "epochs": 20, "batch_size": 8, "learning_rate": 0.01},
         report={},
     )
 
@@ -87,7 +87,7 @@ def test_the_mark_is_caught_in_the_tables_the_terminal_and_the_model(finished, s
 def test_no_cell_of_any_table_starts_a_formula(finished):
     tables = list(finished.glob("*.csv"))
     cells = {cell for table in tables for row in read_rows(table) for cell in row.values()}
-    assert len(tables) == 6 and f"'{HOSTILE}" in cells
+    assert len(tables) == 7 and f"'{HOSTILE}" in cells
     assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
 
 

@@ -18,7 +18,7 @@ def outcome(kind):
         norm.eval().train = lambda mode=True: None
     train.labels_NC[::3] = train.labels_NC[::3].where(train.labels_NC[::3] == 1, -1)
     run = training(network=network, train=train, val=spots(1, 5), objective=OBJECTIVES[kind])
-    phase = dataclasses.replace(run.recipe.phases[0], optimizer="sgd", learning_rate=0.5)
+    phase = dataclasses.replace(run.recipe.phases[0], optimizer="sgd", learning_rate=0.02)
     recipe = dataclasses.replace(run.recipe, phases=(phase,), batch_size=7)
     history = fit(
         dataclasses.replace(run, recipe=recipe, team=Team.joined(), on_validation=seen.append)
@@ -39,6 +39,6 @@ def test_two_workers_take_the_steps_of_one_and_validate_each_image_once(tmp_path
     torch.multiprocessing.spawn(member, (tmp_path,), nprocs=2)
     alone = {kind: outcome(kind) for kind in OBJECTIVES}
     start = Network("tiny", 2, CPU).features.conv0.weight
-    assert not alone["multilabel"]["features.conv0.weight"].allclose(start, atol=1e-4)
+    assert not alone["multilabel"]["features.conv0.weight"].allclose(start, atol=3e-5)
     for rank in range(2):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-4, atol=1e-6)

@@ -6,7 +6,7 @@ import secrets
 import site
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import ray
 
+from cxr_ray.cluster.sweeper import start_sweeper
 from cxr_ray.errors import InputError
 
 WORKER_ENVIRONMENT = {
@@ -34,7 +35,10 @@ def environment(values: Mapping[str, str]) -> AbstractContextManager[Any]:
 @contextmanager
 def private() -> Iterator[None]:
     """A Ray on loopback, with a token that is never written down, and no call to the outside."""
-    with tempfile.TemporaryDirectory(prefix="cxr-ray-") as home:
+    with (
+        tempfile.TemporaryDirectory(prefix="cxr-ray-", ignore_cleanup_errors=True) as home,
+        ExitStack() as last,
+    ):
         # Without this file in its home, Ray asks the cloud metadata addresses where it is.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         settings = {
@@ -47,15 +51,16 @@ def private() -> Iterator[None]:
             "HOME": home,
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_worker_niceness": "0",  # by default, any busy program would all but stop the work
-            # Or two of its agents would outlive a killed command by a minute.
-            "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
             **WORKER_ENVIRONMENT,
         }
         # Ray read the loopback setting when this process imported it.
         loopback = patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        # Beside ray[default], its processes would send each other metrics through any HTTP proxy.
+        minimal = patch("ray._private.utils.get_dashboard_dependency_error", ImportError)
         with environment(settings), loopback, _connection() as init:
-            with environment(processes):
+            with environment(processes), minimal:
                 init("local", include_dashboard=False)
+            last.enter_context(start_sweeper(home))
             yield
 
 
