@@ -39,8 +39,8 @@ class Cluster(ExitStack):
         if self._grows is None:
             with self._terminal.timed("Starting Ray"):
                 self._start()
-        if not alive_nodes():
-            self._require(Request(cpus=1))
+        if not alive_nodes():  # it had some, which may come back
+            self._require(Request(cpus=1), may_come=True)
         nodes = alive_nodes()
         if new := nodes.keys() - self._checked:
             require_seen(new, *self._paths)
@@ -78,8 +78,8 @@ class Cluster(ExitStack):
     def _wait(self, request: Request) -> Wait:
         return Wait(request, self._resources.wait_minutes, self._terminal)
 
-    def _require(self, request: Request) -> None:
-        if not find_room(request, self._wait(request), bool(self._grows)):
+    def _require(self, request: Request, may_come: bool = False) -> None:
+        if not find_room(request, self._wait(request), may_come or bool(self._grows)):
             sizes = sorted({(node.cpus, node.gpus) for node in alive_nodes().values()})
             has = ", ".join(f"{cpus} CPUs and {gpus} GPUs" for cpus, gpus in sizes)
             raise InputError(

@@ -38,14 +38,16 @@ class _Watch(Unsaved, tune.Callback):
     """Tune alone would wait for ever for a cluster that has lost its nodes."""
 
     def __init__(self, wait: Wait, teams: bool) -> None:
-        self._wait, self._teams = wait, teams
+        self._wait, self._teams, self._waiting = wait, teams, False
 
     def on_trial_result(self, *arguments: Any, **info: Any) -> None:
         self._wait.restart()
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        states, waited = {trial.status for trial in trials}, self._waiting
         # The trial of a team runs even while its workers wait.
-        if not self._teams and any(trial.status == "RUNNING" for trial in trials):
+        self._waiting = self._teams or ("PENDING" in states and "RUNNING" not in states)
+        if not (waited and self._waiting):
             self._wait.restart()
         self._wait.go_on()
 

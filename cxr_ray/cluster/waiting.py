@@ -22,9 +22,8 @@ class Request(NamedTuple):
     workers: int = 1
 
     def __str__(self) -> str:
-        each = f"{self.cpus} CPU{'s' * (self.cpus > 1)}" + f" and {self.gpus:g} GPU" * bool(
-            self.gpus
-        )
+        each = f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
+        each += f" and {self.gpus:g} GPU" * bool(self.gpus)
         return f"{self.workers} workers with {each} each" if self.workers > 1 else each
 
     def fits(self, nodes: Sequence[Node]) -> bool:
