@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OUT ?= runs/gpu-check
 
-.PHONY: setup demo test test-manual lint
+.PHONY: setup demo test test-manual lint gpu-check
 
 setup: .venv/installed
 	$(BIN)/python -m cxr_ray.study.weights
@@ -19,6 +20,10 @@ test: setup
 
 test-manual: setup
 	$(BIN)/pytest -m manual tests/test_manual.py
+
+# It installs nothing, so that it also runs on a server that has no network and no .venv.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),python3) -m benchmarks.gpu "$(NIH)" --out "$(OUT)" --checks $(CHECKS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 cluster_name: cxr-ray
 max_workers: 8
 upscaling_speed: 100  # all the nodes that a study asks for, at once
-idle_timeout_minutes: 5
+idle_timeout_minutes: 5  # A node that is installing the libraries does not count as idle.
 
 provider:
   type: aws

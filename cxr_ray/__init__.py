@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cxr_ray.prediction.preparation import load_preparation
     from cxr_ray.tuning.search import tune
 
+__version__ = "0.5.0"
 __all__ = [
     "InputError",
     "RunError",

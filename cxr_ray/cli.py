@@ -1,7 +1,6 @@
 """The commands. Exit status: 0 done, 2 bad input, 1 failed."""
 
 import sys
-from importlib import metadata
 from typing import Annotated, Literal
 
 import typer
@@ -31,7 +30,7 @@ Update = Annotated[
 
 def _tell_version(asked: bool) -> None:
     if asked:
-        print(f"cxr-ray {metadata.version('cxr-ray')}")
+        print(f"cxr-ray {cxr_ray.__version__}")
         raise typer.Exit
 
 

@@ -13,9 +13,12 @@ from hypothesis import settings
 
 from cxr_ray.catalog.task import label_matrix
 from cxr_ray.cluster.cluster import Cluster
+from cxr_ray.cluster.path_check import SharedPaths
 from cxr_ray.demo.study import write_phantoms
+from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.survey import require_runnable, survey
 from cxr_ray.study.file import load_study
+from cxr_ray.study.settings import Resources
 from cxr_ray.study.storage import Folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -35,9 +38,13 @@ def phantoms(tmp_path_factory):
     return folder
 
 
+def new_cluster(terminal=None, **resources):
+    return Cluster(None, Resources(**resources), terminal or Terminal(), SharedPaths())
+
+
 @pytest.fixture(scope="module")
 def one_ray():
-    with Cluster() as cluster:
+    with new_cluster() as cluster:
         cluster.nodes()
         yield
 

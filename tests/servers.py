@@ -68,10 +68,11 @@ def title(process):
 class RayNodes:
     """A head without CPUs. Each node has its own home, and so its own cache."""
 
-    def __init__(self, *head_options, port=None, **environment):
+    def __init__(self, *head_options, port=None, python=sys.executable, **environment):
         self.root = Path(tempfile.mkdtemp(prefix="nodes-"))  # short, for the sockets in it
         port, self.dashboard = port or free_port(), free_port()
         self.address, self.workers, self._all = f"127.0.0.1:{port}", {}, []
+        self.python = python
         self.environment = os.environ | environment
         self.environment |= {
             "RAY_AUTH_MODE": "token",
@@ -87,12 +88,14 @@ class RayNodes:
             --ray-client-server-port={free_port()} --dashboard-agent-listen-port={free_port()}
             --min-worker-port=0 --max-worker-port=0 --object-store-memory=200000000
             --temp-dir={self.root}/ray"""
-        self.head, _ = self._start(RAY, "start", *options.split(), *head_options)
+        self.head, _ = self._start(
+            python, "-m", "ray.scripts.scripts", "start", *options.split(), *head_options
+        )
 
     def add(self, hidden=None):
         """A node with one CPU, to which the folder `hidden` looks empty."""
         mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
-        line = [sys.executable, "-c", WORKER, self.address, str(free_port())]
+        line = [self.python, "-c", WORKER, self.address, str(free_port())]
         process, home = self._start(*(mount if hidden else []), *line)
         self.workers[process] = home
 

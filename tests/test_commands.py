@@ -81,7 +81,9 @@ def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched)
     stages = {line.split(":")[0] for line in watched["err"].splitlines()}
     assert stages == {
         "Reading files",
+        "Embedding device",
         "Preparing images",
+        "Training device",
         "Finding duplicates",
         "Splitting and selecting",
         "Training 2 runs",

@@ -1,8 +1,9 @@
-"""The files that start clusters, against their published schemas, and what placement decides."""
+"""The files that start clusters, against their published schemas."""
 
 import json
 import os
 import subprocess
+import tomllib
 from importlib import resources
 
 import jsonschema
@@ -11,13 +12,12 @@ import pytest
 import ray
 import yaml
 from conftest import ROOT
+from packaging.requirements import Requirement
 from ray.runtime_env import RuntimeEnv
 
 from cxr_ray import InputError
-from cxr_ray.cluster.placement import Node, Placement, place
 from cxr_ray.study.file import load_study
 from cxr_ray.study.folder import claim
-from cxr_ray.study.settings import Resources
 
 CLUSTER, JOB, ENVIRONMENT = (
     yaml.safe_load((ROOT / name).read_text())
@@ -61,30 +61,32 @@ def test_both_runtime_environments_are_valid_and_alike():
     assert all(of_job[name] == ENVIRONMENT[name] for name in ("pip", "config", "env_vars"))
 
 
+def test_the_runtime_environment_names_the_libraries_of_pyproject():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    server = {"sys_platform": "linux", "platform_machine": "x86_64"}
+    expected = [
+        text.partition(";")[0]
+        for text in project["dependencies"]
+        if not Requirement(text).marker or Requirement(text).marker.evaluate(server)
+    ]
+    assert ENVIRONMENT["pip"] == expected
+
+
+def through_kuberays_shell(environment):
+    """KubeRay's submitter quotes the JSON as a Go string, and hands the whole line to bash."""
+    quoted = json.dumps(json.dumps(environment))
+    return json.loads(subprocess.check_output(["bash", "-c", f"printf %s {quoted}"]))
+
+
+def test_the_rayjobs_runtime_environment_survives_kuberays_shell():
+    of_job = yaml.safe_load(JOB["spec"]["runtimeEnvYAML"])
+    assert through_kuberays_shell(of_job) == of_job
+    with_variable = {"pip": ["${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"]}
+    assert through_kuberays_shell(with_variable) == {"pip": [""]}
+
+
 def test_the_slurm_script_parses():
     assert subprocess.run(["bash", "-n", ROOT / "jobs/cluster/slurm.sh"]).returncode == 0
-
-
-GPUS = [Node(4, 0, 16e9), Node(32, 4, 64e9), Node(32, 4, 64e9)]
-
-
-@pytest.mark.parametrize(
-    ("nodes", "runs", "wanted", "expected"),
-    [
-        ([Node(2, 0, 16e9)], 1, {}, Placement(1, 2, 0)),
-        ([Node(2, 0, 16e9)], 50, {}, Placement(2, 1, 0)),
-        ([Node(16, 0, 9e9)], 50, {}, Placement(2, 8, 0)),
-        ([Node(8, 0, 64e9)], 1, {"workers": 2}, Placement(1, 4, 0, 2)),
-        (GPUS, 50, {}, Placement(8, 2, 1)),
-        (GPUS, 50, {"gpus": 0.4}, Placement(16, 2, 0.4)),
-        (GPUS, 50, {"workers": 3}, Placement(2, 2, 1, 3)),
-        (GPUS, 50, {"cpus": 16}, Placement(4, 16, 1)),
-        (GPUS, 50, {"runs_at_once": 3}, Placement(3, 2, 1)),
-        (GPUS, 17, {"gpus": 0}, Placement(17, 4, 0)),
-    ],
-)
-def test_placement_fills_what_memory_and_the_settings_allow(nodes, runs, wanted, expected):
-    assert place(nodes, runs, 4e9, Resources(**wanted)) == expected
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch
     replayed, direct = (training(recipe, hardware=EXACT, **sets) for _ in range(2))
     history = fit(replayed)
     assert len(replays) > 20
-    monkeypatch.setattr(steps, "Replayed", lambda device: None)
+    monkeypatch.setattr(steps, "CudaGraphStep", lambda device: None)
     losses = [[epoch.train_loss for epoch in epochs] for epochs in (history, fit(direct))]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     weights = replayed.network.state_dict(), direct.network.state_dict()

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +50,7 @@ def test_every_command_reader_job_page_and_version_is_named():
     for job in ready_jobs().keys() - {OWN}:
         assert re.search(rf"`{job.removeprefix('covscreen-')}`|/{job}\.", text("docs/papers.md"))
     assert all(f"({page.relative_to(ROOT)})" in text("README.md") for page in PAGES[1:])
-    version = tomllib.loads(text("pyproject.toml"))["project"]["version"]
+    version = cxr_ray.__version__
     assert yaml.safe_load(text("CITATION.cff"))["version"] == version
     assert f"## {version}\n" in text("CHANGELOG.md")
 

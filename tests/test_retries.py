@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from conftest import dicom
 
-from cxr_ray.cluster.calls import RETRIES, WorkerLost, despite_losses
+from cxr_ray.cluster.failures import RETRIES, WorkerLost, retry_on_worker_loss
 from cxr_ray.imaging.guarded import decode_guarded
 
 FILMS = [dicom(255 * np.eye(8 + n, 400, dtype=np.uint8)) for n in range(40)]
@@ -26,7 +26,7 @@ def test_work_is_tried_for_as_long_as_it_gets_further():
 
     given = []
     with pytest.raises(WorkerLost):
-        given.extend(despite_losses(attempt))
+        given.extend(retry_on_worker_loss(attempt))
     assert given == list(range(10))
     assert told == [False] + [True] * (10 + RETRIES)
 

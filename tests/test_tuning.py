@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from conftest import ROOT, checked, command, stamps, tiny_study
+from conftest import ROOT, checked, command, new_cluster, stamps, tiny_study
 
 import cxr_ray
 from cxr_ray import InputError, RunError
-from cxr_ray.cluster.calls import served_apart
-from cxr_ray.cluster.cluster import Cluster
+from cxr_ray.cluster.calls import serve_in_worker
 from cxr_ray.demo.study import write_phantoms
 from cxr_ray.stages.check import check
 from cxr_ray.study.file import load_study
@@ -238,6 +237,9 @@ def test_optuna_closes_in_on_a_peak_where_random_search_does_not():
 
 @pytest.mark.usefixtures("one_ray")
 def test_a_selector_with_a_large_plan_brings_no_warning_from_ray(capfd):
-    with Cluster() as cluster, served_apart(cluster, partial, np.dot, np.ones(100_000)) as dot:
+    with (
+        new_cluster() as cluster,
+        serve_in_worker(cluster, partial, np.dot, np.ones(100_000)) as dot,
+    ):
         assert dot(2)[0] == 2
     assert "object store" not in "".join(capfd.readouterr())

@@ -1,16 +1,21 @@
-"""How to share the cluster's processors among pieces of work."""
+"""How many jobs run at once, and how many CPUs and GPUs each of them gets."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cxr_ray.gpus import Gpu
 from cxr_ray.study.settings import Resources
 
 # A network on t threads runs about t**0.8 times as fast as on one (1.75 on two, as measured).
 THREAD_SCALING = 0.8
-MOST_THREADS = 16
+MAX_THREADS = 16
 THREADS_BESIDE_A_GPU = 2
-UNSET = Resources()
+# Four runs at batch 32 and 224 pixels trained a third faster than one on an H100, which has 132
+# multiprocessors. Other cards and batches are scaled from that.
+PIXELS_PER_MULTIPROCESSOR = 4 * 32 * 224**2 / 132
+MAX_RUNS_PER_GPU = 8
+HOST_MEMORY_BESIDE_A_GPU = 3e9
 
 
 class Node(NamedTuple):
@@ -18,50 +23,86 @@ class Node(NamedTuple):
     gpus: int
     memory: float
 
-    def holds(self, cpus: int, gpus: float) -> int:
-        """How many workers of this size fit. A share of a GPU cannot span two."""
-        on_gpus = self.gpus * int(1 / gpus + 1e-9) if gpus else self.cpus
-        return min(self.cpus // cpus, on_gpus)
+    def capacity(self, cpus: int, gpus: float) -> int:
+        """How many workers of this size fit on the node. A share of a GPU cannot span two cards."""
+        if not gpus:
+            return self.cpus // cpus
+        return min(self.cpus // cpus, self.gpus * workers_per_gpu(gpus))
 
 
 class Placement(NamedTuple):
-    at_once: int  # pieces of work
-    threads: int  # of each worker
-    gpus: float
-    workers: int = 1  # of each piece
+    jobs_at_once: int
+    threads: int  # for each worker
+    gpus: float  # for each worker
+    workers: int = 1  # for each job
+    device: str = "cpu"  # PyTorch's name for what the workers compute on
+
+
+class TrainingDemand(NamedTuple):
+    """What one training run asks of its device."""
+
+    memory: float
+    pixels_per_batch: int
+
+
+def workers_per_gpu(gpus: float) -> int:
+    return int(1 / gpus + 1e-9)
+
+
+def gpu_share(runs_per_gpu: int) -> float:
+    """Ray counts in ten-thousandths, so the share is rounded down to let all the runs fit."""
+    return 10_000 // runs_per_gpu / 10_000
+
+
+def choose_runs_per_gpu(
+    nodes: Sequence[Node], gpu: Gpu, runs: int, demand: TrainingDemand, wanted: Resources
+) -> int:
+    """The fewest runs on each card that still finish all `runs` in the fewest rounds."""
+    limits = [
+        MAX_RUNS_PER_GPU,
+        round(gpu.multiprocessors * PIXELS_PER_MULTIPROCESSOR / demand.pixels_per_batch),
+        int(gpu.free_memory / demand.memory),
+    ]
+    for node in nodes:
+        if node.gpus:
+            limits.append(node.cpus // node.gpus // (wanted.cpus or 1))
+            limits.append(int(node.memory / node.gpus / HOST_MEMORY_BESIDE_A_GPU))
+    cards = max(1, sum(node.gpus for node in nodes))
+    if wanted.runs_at_once:
+        limits.append(math.ceil(wanted.runs_at_once / cards))
+    runs_for_each_card = math.ceil(runs / cards)
+    rounds = math.ceil(runs_for_each_card / max(1, min(limits)))
+    return math.ceil(runs_for_each_card / rounds)
 
 
 def place(
-    nodes: Sequence[Node],
-    pieces: int,
-    memory: float,
-    wanted: Resources = UNSET,
-    to_come: int = 0,
+    nodes: Sequence[Node], jobs: int, memory: float, wanted: Resources, grow_to: int = 0
 ) -> Placement:
-    """A GPU each if there are any. Otherwise the threads that finish all the pieces soonest.
+    """Choose the number of threads that finishes all the jobs soonest, unless `wanted` gives it.
 
-    A cluster that can grow is asked for room for up to `to_come` pieces at once.
+    `memory` is what a job needs when it runs on CPUs. `grow_to` jobs are placed at once even if the
+    nodes cannot hold them, so that an autoscaler sees the demand.
     """
-    gpus = float(any(node.gpus for node in nodes)) if wanted.gpus is None else wanted.gpus
+    gpus = wanted.gpus or 0
 
-    def on_these_nodes(threads: int) -> Placement:
-        slots = sum(
-            min(node.holds(threads, gpus), math.inf if gpus else max(1, node.memory // memory))
-            for node in nodes
-        )
-        return Placement(min(pieces, int(slots) // wanted.workers), threads, gpus, wanted.workers)
+    def with_threads(threads: int) -> Placement:
+        workers = 0
+        for node in nodes:
+            capacity = node.capacity(threads, gpus)
+            workers += capacity if gpus else min(capacity, max(1, int(node.memory / memory)))
+        return Placement(min(jobs, workers // wanted.workers), threads, gpus, wanted.workers)
 
-    def time_for_all(placement: Placement) -> float:
-        rounds = math.ceil(pieces / placement.at_once) if placement.at_once else math.inf
+    def relative_duration(placement: Placement) -> float:
+        rounds = math.ceil(jobs / placement.jobs_at_once) if placement.jobs_at_once else math.inf
         return float(rounds / placement.threads**THREAD_SCALING)
 
     if wanted.cpus:
-        choices = [wanted.cpus]
+        thread_counts = [wanted.cpus]
     elif gpus:
-        each = (int(node.cpus * gpus / node.gpus) for node in nodes if node.gpus)
-        choices = [max(1, min([THREADS_BESIDE_A_GPU, *each]))]
+        shares = [node.cpus // (node.gpus * workers_per_gpu(gpus)) for node in nodes if node.gpus]
+        thread_counts = [max(1, min([THREADS_BESIDE_A_GPU, *shares]))]
     else:
-        choices = list(range(1, min(MOST_THREADS, max(node.cpus for node in nodes)) + 1))
-    best = min(map(on_these_nodes, choices), key=time_for_all)
-    at_once = max(best.at_once, min(pieces, to_come), 1)
-    return best._replace(at_once=min(at_once, wanted.runs_at_once or at_once))
+        thread_counts = list(range(1, min(MAX_THREADS, max(node.cpus for node in nodes)) + 1))
+    best = min(map(with_threads, thread_counts), key=relative_duration)
+    jobs_at_once = max(best.jobs_at_once, min(jobs, grow_to), 1)
+    return best._replace(jobs_at_once=min(jobs_at_once, wanted.runs_at_once or jobs_at_once))

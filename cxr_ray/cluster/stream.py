@@ -1,4 +1,4 @@
-"""The Ray Data pipeline: rows go through tasks into a pool of actors."""
+"""The Ray Data pipeline: batches of rows go through tasks, and then through a pool of actors."""
 
 import logging
 import math
@@ -12,77 +12,83 @@ import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 from ray.util.annotations import RayDeprecationWarning
 
-from cxr_ray.cluster.calls import WorkerLost, despite_losses, plain_errors
+from cxr_ray.cluster import ray_internals
 from cxr_ray.cluster.cluster import Cluster
+from cxr_ray.cluster.failures import WorkerLost, retry_on_worker_loss, unwrap_ray_errors
 
-ROWS_PER_BATCH = range(16, 257)
-BATCHES_PER_ACTOR = 8  # at least, so that the actors finish together
-ROWS_WORTH_AN_ACTOR = 128
+Task = Callable[[pa.Table], pa.Table]
+MIN_BATCH_ROWS = 16
+MAX_BATCH_ROWS = 256
+MIN_BATCHES_PER_WORKER = 8  # With fewer, some workers would finish long before the others.
+MIN_ROWS_PER_ACTOR = 128
 ACTOR_MEMORY = 1.5e9
 
 
-def stream(
-    cluster: Cluster,
-    rows: pa.Table,
-    task: Callable[[pa.Table], pa.Table],
-    actor: type | None,
-    setup: Any,
+def stream_batches(
+    cluster: Cluster, rows: pa.Table, task: Task, actor_class: type | None, actor_setup: Any
 ) -> Iterator[pa.Table]:
-    """Pass batches through `task` and then any `actor(setup, threads)`. They end in any order."""
-    pieces = math.ceil(len(rows) / ROWS_WORTH_AN_ACTOR)
-    pool = cluster.place(pieces, ACTOR_MEMORY, cpus=None, workers=1)
-    batch = len(rows) // (pool.at_once * BATCHES_PER_ACTOR)
-    batch = min(max(batch, ROWS_PER_BATCH[0]), ROWS_PER_BATCH[-1])
+    """Pass batches through `task`, and then through `actor_class(actor_setup, placement)` if given.
+
+    The batches come back in any order.
+    """
+    pool = cluster.place(math.ceil(len(rows) / MIN_ROWS_PER_ACTOR), ACTOR_MEMORY)
+    # A GPU's actor is fed by tasks on all the CPUs, so each of those needs batches.
+    workers = sum(node.cpus for node in cluster.nodes()) if pool.gpus else pool.jobs_at_once
+    batch_rows = len(rows) // (workers * MIN_BATCHES_PER_WORKER)
+    batch_rows = min(max(batch_rows, MIN_BATCH_ROWS), MAX_BATCH_ROWS)
 
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = False
     context.raise_original_map_exception = True
     context.print_on_execution_start = False
-    for name in ("ray.data", "ray.data._internal"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    # By default Ray tries a crashing batch for ever. It deprecates the limits below, but offers
-    # nothing in their place.
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    # By default Ray retries a batch that crashes for ever. It deprecates `max_retries` and
+    # `max_restarts`, but offers nothing in their place.
     quiet = warnings.catch_warnings(action="ignore", category=RayDeprecationWarning)
-    with ray.data.DataContext.current(context), quiet, plain_errors():
-        # `take` copies, where a slice would carry the whole table into every block.
-        starts = range(0, len(rows), batch)
-        blocks = [rows.take(list(range(n, min(n + batch, len(rows))))) for n in starts]
-        done = ray.data.from_arrow(blocks).map_batches(
+    with ray.data.DataContext.current(context), quiet, unwrap_ray_errors():
+        # `take` copies its rows, whereas a slice would carry the whole table into every block.
+        blocks = [
+            rows.take(np.arange(start, min(start + batch_rows, len(rows))))
+            for start in range(0, len(rows), batch_rows)
+        ]
+        dataset = ray.data.from_arrow(blocks).map_batches(
             task,
             batch_format="pyarrow",
             batch_size=None,
-            num_cpus=0.5 if actor else 1,
+            num_cpus=0.5 if actor_class and not pool.gpus else 1,
             max_retries=0,
         )
-        if actor:
-            done = done.map_batches(
-                actor,
+        if actor_class:
+            actors = ray.data.ActorPoolStrategy(
+                size=pool.jobs_at_once, max_tasks_in_flight_per_actor=2
+            )
+            dataset = dataset.map_batches(
+                actor_class,
                 batch_format="pyarrow",
-                batch_size=batch if pool.gpus else None,
-                fn_constructor_args=(setup, pool.threads),
-                compute=ray.data.ActorPoolStrategy(
-                    size=pool.at_once, max_tasks_in_flight_per_actor=2
-                ),
-                # Less than they use: actors that held every CPU would starve the tasks before them.
+                batch_size=MAX_BATCH_ROWS if pool.gpus else None,
+                fn_constructor_args=(actor_setup, pool),
+                compute=actors,
+                # Actors that reserved all the CPUs that they use would starve the tasks.
                 num_cpus=0 if pool.gpus else pool.threads / 2,
                 num_gpus=pool.gpus,
                 max_restarts=0,
             )
         try:
-            for bundle in done.iter_internal_ref_bundles():
-                yield from ray.get(list(bundle.block_refs))
+            yield from ray_internals.blocks_as_they_finish(dataset)
         except ExecutionTimeoutError as error:
             raise WorkerLost("the images stopped moving, so their nodes seem lost") from error
 
 
-def stream_rows(cluster: Cluster, rows: pa.Table, *work: Any) -> Iterator[pa.Table]:
-    """`stream` for work that stores nothing. After a loss, each `row` not yet back goes again."""
-    back: list[int] = []
+def stream_numbered_rows(
+    cluster: Cluster, rows: pa.Table, task: Task, actor_class: type, actor_setup: Any
+) -> Iterator[pa.Table]:
+    """Like `stream_batches`, but a lost worker's rows are sent again. `row` holds their numbers."""
+    finished: list[int] = []
 
-    def rest(after_a_loss: bool) -> Iterator[pa.Table]:
-        left = rows.filter(~np.isin(rows["row"], back))
-        return stream(cluster, left, *work) if len(left) else iter(())
+    def remaining_batches(is_retry: bool) -> Iterator[pa.Table]:
+        if remaining := rows.filter(~np.isin(rows["row"], finished)):
+            yield from stream_batches(cluster, remaining, task, actor_class, actor_setup)
 
-    for done in despite_losses(rest):
-        back += done["row"].to_pylist()
-        yield done
+    for batch in retry_on_worker_loss(remaining_batches):
+        finished += batch["row"].to_pylist()
+        yield batch

@@ -1,95 +1,92 @@
-"""Waiting for room on a cluster: shown, bounded, and cut short if the room can never come."""
+"""Waiting for room on a cluster. A wait is shown and limited, and ends if no room can ever come."""
 
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import ray
-from ray.autoscaler.v2.utils import is_autoscaler_v2
-from ray.core.generated import autoscaler_pb2
 from ray.util.placement_group import placement_group, remove_placement_group
 
+from cxr_ray.cluster import ray_internals
 from cxr_ray.cluster.placement import Node, Placement
 from cxr_ray.errors import RunError
-from cxr_ray.report.terminal import SECONDS_BETWEEN_LINES, Terminal
 
-UNREMARKABLE_SECONDS = 15
+SECONDS_BEFORE_FIRST_NOTE = 15
+SECONDS_BETWEEN_NOTES = 30
 
 
-class Request(NamedTuple):
+class ResourceRequest(NamedTuple):
     cpus: int
     gpus: float = 0
     workers: int = 1
 
     @classmethod
-    def of(cls, placement: Placement) -> "Request":
+    def for_one_job(cls, placement: Placement) -> "ResourceRequest":
         return cls(placement.threads, placement.gpus, placement.workers)
 
     def __str__(self) -> str:
-        each = f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
-        each += f" and {self.gpus:g} GPU" * bool(self.gpus)
+        each = "1 CPU" if self.cpus == 1 else f"{self.cpus} CPUs"
+        if self.gpus:
+            each += f" and {self.gpus:g} GPU"
         return f"{self.workers} workers with {each} each" if self.workers > 1 else each
 
     def fits(self, nodes: Sequence[Node]) -> bool:
-        return sum(node.holds(self.cpus, self.gpus) for node in nodes) >= self.workers
+        return sum(node.capacity(self.cpus, self.gpus) for node in nodes) >= self.workers
 
 
-class Wait:
-    def __init__(self, request: Request, minutes: float, terminal: Terminal) -> None:
-        self._request, self._minutes, self._terminal = request, minutes, terminal
+class WaitTimer:
+    def __init__(self, request: ResourceRequest, minutes: float, note: Callable[[str], None]):
+        self.request = request
+        self._minutes = minutes
+        self._note = note
         self.restart()
 
     def restart(self) -> None:
-        self._since, self._next_line = time.monotonic(), UNREMARKABLE_SECONDS
+        self._started = time.monotonic()
+        self._next_note = SECONDS_BEFORE_FIRST_NOTE
 
-    def go_on(self) -> None:
-        waited = time.monotonic() - self._since
+    def check(self) -> None:
+        """Tell the user now and then that the wait goes on, and fail when it is too long."""
+        waited = time.monotonic() - self._started
         if waited > 60 * self._minutes:
             raise RunError(
-                f"the cluster had no room for {self._request} in {self._minutes:g} minutes. "
+                f"the cluster had no room for {self.request} in {self._minutes:g} minutes. "
                 "Finished work is kept. Free or add nodes, or raise resources.wait_minutes."
             )
-        if waited > self._next_line:
-            self._next_line += SECONDS_BETWEEN_LINES
-            self._terminal.note(
-                f"Waiting for {self._request}: {waited:.0f} s, of at most {self._minutes:g} minutes"
+        if waited > self._next_note:
+            self._next_note += SECONDS_BETWEEN_NOTES
+            self._note(
+                f"Waiting for {self.request}: {waited:.0f} s, of at most {self._minutes:g} minutes"
             )
 
 
-def alive_nodes() -> dict[str, Node]:
-    """Those that can work, by id."""
+def working_nodes() -> dict[str, Node]:
+    """The nodes that are alive and have a CPU, by their ids."""
     resources = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     return {
-        name: Node(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0))
-        for name, has in resources.items()
-        if has.get("CPU", 0) >= 1
+        node_id: Node(int(amounts["CPU"]), int(amounts.get("GPU", 0)), amounts.get("memory", 0))
+        for node_id, amounts in resources.items()
+        if amounts.get("CPU", 0) >= 1
     }
 
 
-def has_autoscaler() -> bool:
-    """Only a launcher or KubeRay gives nodes a type."""
-    nodes = _status().cluster_resource_state.node_states
-    return any(node.ray_node_type_name for node in nodes) and is_autoscaler_v2()
+def wait_for_room(timer: WaitTimer, may_grow: bool) -> bool:
+    """Reserve the timer's request for a moment, which makes an autoscaler start nodes for it.
 
-
-def find_room(request: Request, wait: Wait, grows: bool) -> bool:
-    """Asking makes an autoscaler start nodes. False if no node and no type of node would do."""
-    bundle = {"CPU": request.cpus} | ({"GPU": request.gpus} if request.gpus else {})
-    group = placement_group([bundle] * request.workers)
+    Returns False if no node, and no type of node that the autoscaler could add, can hold it.
+    """
+    request = timer.request
+    bundle: dict[str, float] = {"CPU": request.cpus}
+    if request.gpus:
+        bundle["GPU"] = request.gpus
+    reservation = placement_group([bundle] * request.workers)
     try:
-        while grows or request.fits(list(alive_nodes().values())):
-            if group.wait(1):
+        # An autoscaler also refuses a request when its cluster is at full size and merely busy.
+        while may_grow or request.fits(list(working_nodes().values())):
+            if reservation.wait(1):
                 return True
-            wait.go_on()
-            # An autoscaler also gives up on a request when its cluster is full and merely busy.
-            refused = _status().autoscaling_state.infeasible_gang_resource_requests
-            grows = grows and not any(group.id.hex() in gang.details for gang in refused)
+            timer.check()
+            may_grow = may_grow and not ray_internals.autoscaler_refused(reservation.id.hex())
         return False
     finally:
-        remove_placement_group(group)
-
-
-def _status() -> Any:
-    client = ray._private.worker.global_worker.gcs_client  # type: ignore[attr-defined]
-    reply = autoscaler_pb2.GetClusterStatusReply  # type: ignore[attr-defined]
-    return reply.FromString(client.get_cluster_status())
+        remove_placement_group(reservation)

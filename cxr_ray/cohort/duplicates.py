@@ -6,6 +6,7 @@ from math import isqrt
 
 import numpy as np
 
+from cxr_ray.cohort.faiss_device import on_best_device
 from cxr_ray.imaging.likeness import likeness, signature
 
 LEAST_LIKENESS = 0.82
@@ -31,10 +32,11 @@ def candidates(
     faiss.normalize_L2(centred_ND)
     kind = "Flat" if count <= EXACT_UP_TO else f"IVF{isqrt(count)},Flat"
     index = faiss.index_factory(dimensions, kind, faiss.METRIC_INNER_PRODUCT)
-    index.train(centred_ND)
-    index.add(centred_ND)
     if kind != "Flat":
         faiss.extract_index_ivf(index).nprobe = 32
+    index = on_best_device(index)
+    index.train(centred_ND)
+    index.add(centred_ND)
     # More than needed, since the nearest are often the patient's own other films.
     _, nearest_NK = index.search(centred_ND[:first], min(count, 8 * NEIGHBOURS))
     other_NK = (nearest_NK >= 0) & (patients_N[nearest_NK] != patients_N[:first, None])

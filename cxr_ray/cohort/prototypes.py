@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cxr_ray.cohort.similarity import unit
+from cxr_ray.cohort.faiss_device import on_best_device
+from cxr_ray.cohort.similarity import nearest_rows, unit
 from cxr_ray.study.settings import Select
 
 NEIGHBOURS = 10  # by whose closeness a point is dense
@@ -27,17 +28,14 @@ def _clusters(embeddings_ND: np.ndarray, count: int, rng: np.random.Generator) -
     means = faiss.Kmeans(
         unit_ND.shape[1], count, spherical=True, seed=seed, min_points_per_centroid=1
     )
+    means.index = on_best_device(means.index)
     means.train(unit_ND)
     clusters_N = means.assign(unit_ND)[1]
     return [embeddings_ND[clusters_N == number] for number in np.unique(clusters_N)]
 
 
 def _densest(embeddings_ND: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    import faiss
-
     rows = np.sort(rng.permutation(len(embeddings_ND))[:MOST_CANDIDATES])
-    unit_ND = unit(embeddings_ND[rows])
-    closeness_NK, _ = faiss.knn(
-        unit_ND, unit_ND, min(1 + NEIGHBOURS, len(rows)), faiss.METRIC_INNER_PRODUCT
-    )
+    count = min(1 + NEIGHBOURS, len(rows))
+    _, closeness_NK = nearest_rows(embeddings_ND[rows], embeddings_ND[rows], count)
     return embeddings_ND[rows[closeness_NK.sum(axis=1).argmax()]]

@@ -1,10 +1,11 @@
 """Similarities with FAISS. The paper's, the cosine, runs on the GPU where there is one."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
+
+from cxr_ray.cohort.faiss_device import gpu_resources, on_best_device
 
 # FAISS is imported on first use: its OpenMP can clash with PyTorch's, so only a process that
 # selects may load it.
@@ -32,10 +33,9 @@ def cosine_similarity(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.nda
     import faiss
 
     unit_ND, unit_1D = unit(vectors_ND), unit(reference_D[None])
-    if faiss.get_num_gpus():
-        return faiss.pairwise_distance_gpu(
-            _gpu(), unit_1D, unit_ND, metric=faiss.METRIC_INNER_PRODUCT
-        )[0]
+    if resources := gpu_resources():
+        metric = faiss.METRIC_INNER_PRODUCT
+        return faiss.pairwise_distance_gpu(resources, unit_1D, unit_ND, metric=metric)[0]
     return inner_products(unit_ND, unit_1D[0])
 
 
@@ -58,18 +58,13 @@ MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def nearest_rows(queries_QD: np.ndarray, vectors_ND: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each query, the most similar row and their cosine similarity."""
+def nearest_rows(
+    queries_QD: np.ndarray, vectors_ND: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, the `count` most similar rows and their cosine similarities."""
     import faiss
 
-    similarity_Q1, rows_Q1 = faiss.knn(
-        unit(queries_QD), unit(vectors_ND), 1, faiss.METRIC_INNER_PRODUCT
-    )
-    return rows_Q1[:, 0], similarity_Q1[:, 0]
-
-
-@cache
-def _gpu() -> Any:
-    import faiss
-
-    return faiss.StandardGpuResources()
+    index = on_best_device(faiss.IndexFlatIP(vectors_ND.shape[1]))
+    index.add(unit(vectors_ND))
+    similarities_QK, rows_QK = index.search(unit(queries_QD), count)
+    return rows_QK, similarities_QK

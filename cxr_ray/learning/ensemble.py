@@ -27,12 +27,13 @@ class Answer(NamedTuple):
 class Ensemble:
     """One network takes each model's weights in turn: building it costs more than an image does."""
 
-    def __init__(self, files: Sequence[bytes]) -> None:
+    def __init__(self, files: Sequence[bytes], device: str = "auto") -> None:
         self._cards = [read_card(data) for data in files]
         self._weights = [safetensors.torch.load(data) for data in files]
         card = self._cards[0]
-        hardware = Hardware.detect("float32" if card["precision"] == "float32" else "auto")
-        self._network = Network.of_card(card, hardware)
+        precision = "float32" if card["precision"] == "float32" else "auto"
+        self.hardware = Hardware.detect(precision, device)
+        self._network = Network.of_card(card, self.hardware)
         self._slots = self._network.state_dict()
         self._held: int | None = None
 

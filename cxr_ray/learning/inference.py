@@ -11,7 +11,7 @@ from cxr_ray.learning.augment import to_images
 from cxr_ray.learning.network import Network
 
 # A CPU is fastest while a batch's feature maps stay in its cache; a GPU wants to be filled.
-PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 256 * 224**2}
+PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "mps": 32 * 224**2, "cuda": 256 * 224**2}
 
 
 class Pixels(Protocol):
@@ -57,8 +57,8 @@ def _in_batches(
     rows: np.ndarray | None = None,
 ) -> Tensor:
     network.eval()
-    device = network.hardware.device
-    step = max(1, PIXELS_PER_BATCH[device.type] // size**2)
+    device = network.hardware.image_device
+    step = max(1, PIXELS_PER_BATCH[network.hardware.device.type] // size**2)
     rows = np.arange(len(pixels)) if rows is None else rows
     outputs = [
         forward(to_images(torch.from_numpy(pixels[rows[start : start + step]]).to(device), size))

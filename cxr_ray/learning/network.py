@@ -44,7 +44,7 @@ class Network(nn.Module):
             self.classifier = nn.Linear(hidden or width, classes)
         for name, values in (("mean", self.features.mean), ("std", self.features.std)):
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
-        self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
 
     @classmethod
     def of_card(cls, card: Card, hardware: Hardware) -> "Network":
@@ -58,9 +58,10 @@ class Network(nn.Module):
                 parameter.requires_grad_(False)
 
     def maps(self, images_B1HW: Tensor) -> Tensor:
-        images_B3HW = (images_B1HW - self.mean) / self.std
+        images_B3HW = (images_B1HW.to(self.hardware.device) - self.mean) / self.std
+        images_B3HW = images_B3HW.contiguous(memory_format=self.hardware.memory_format)
         with self.hardware.autocast():
-            maps_BDHW = self.features(images_B3HW.contiguous(memory_format=torch.channels_last))
+            maps_BDHW = self.features(images_B3HW)
         return maps_BDHW.float()
 
     def embed(self, images_B1HW: Tensor) -> Tensor:

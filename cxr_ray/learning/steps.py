@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cxr_ray.learning.augment import augment, draw_changes, to_images
 from cxr_ray.learning.densenet import DenseFeatures
-from cxr_ray.learning.graphs import Replayed
+from cxr_ray.learning.graphs import CudaGraphStep
 from cxr_ray.learning.recipes import Phase
 
 if TYPE_CHECKING:
@@ -26,11 +26,11 @@ class Stepper:
         self._model: Callable[[Tensor], Tensor] = training.team.in_step(network)
         # Another network may do things that a graph cannot record.
         is_ours = isinstance(network.features, DenseFeatures)
-        self._replays = self._device.type == "cuda" and training.team.size == 1 and is_ours
+        self._replays = network.hardware.has_cuda_graphs and training.team.size == 1 and is_ours
         if self._replays and training.compiled and phase.trains == "all":
             self._model = torch.compile(network, dynamic=False)
         self.optimizer = self._optimizer(phase)
-        self._replayed = Replayed(self._device) if self._replays else None
+        self._replayed = CudaGraphStep(self._device) if self._replays else None
 
     def __call__(
         self, rows: np.ndarray, size: int, rate: float, rng: np.random.Generator
@@ -65,9 +65,9 @@ class Stepper:
                     moments[name] = torch.empty_like(weight).copy_(moment)
 
     def _learn(self, *batch: Tensor) -> Tensor:
-        pixels_BHW, side, changes_B7, labels_BC, primary_B, weights_BC, share, rate = (
-            tensor.to(self._device) for tensor in batch
-        )
+        image_device = self._training.network.hardware.image_device
+        pixels_BHW, side, changes_B7 = (tensor.to(image_device) for tensor in batch[:3])
+        labels_BC, primary_B, weights_BC, share, rate = (t.to(self._device) for t in batch[3:])
         training = self._training
         for group in self.optimizer.param_groups:
             group["lr"].copy_(rate)
@@ -84,15 +84,16 @@ class Stepper:
 
     def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
         trained = [p for p in self._training.network.parameters() if p.requires_grad]
+        fused = self._device.type != "mps"
         groups = [
             {
                 "params": [p for p in trained if (p.ndim > 1) == decays],
                 "weight_decay": phase.weight_decay * decays,
-                "lr": torch.tensor(phase.learning_rate, device=self._device),
+                "lr": torch.tensor(phase.learning_rate, device=self._device if fused else "cpu"),
             }
             for decays in (True, False)
         ]
         if phase.optimizer == "sgd":
-            return torch.optim.SGD(groups, momentum=0.9, nesterov=True, fused=True)
+            return torch.optim.SGD(groups, momentum=0.9, nesterov=True, fused=fused)
         adam = torch.optim.AdamW if phase.optimizer == "adamw" else torch.optim.Adam
-        return adam(groups, betas=(0.9, 0.999), fused=True, capturable=self._replays)
+        return adam(groups, betas=(0.9, 0.999), fused=fused, capturable=self._replays)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from cxr_ray.errors import InputError
 from cxr_ray.evaluation.decisions import calls
+from cxr_ray.gpus import find_nvidia_problem
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.heat import overlay, spread
 from cxr_ray.imaging.scaling import reduced
@@ -22,6 +23,7 @@ from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.finished.models import Models, find_models
 from cxr_ray.stages.finished.scoring import Request, Scorer, heat_maps
 from cxr_ray.study.places import Named, absolute, place
+from cxr_ray.study.settings import Resources
 from cxr_ray.study.storage import Folder
 
 EXTRA_COLUMNS = ("called", "unlike_training", "error")
@@ -65,8 +67,10 @@ class Model:
         files = list_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         scores_NC = np.full((len(files), len(self.classes)), np.nan)
         extras_N3 = np.full((len(files), len(EXTRA_COLUMNS)), None)
-        with Terminal(quiet).bar("Predicting", len(files)) as bar:
-            for row in self._answers(files, bool(heat_maps), address):
+        terminal = Terminal(quiet)
+        with terminal.bar("Predicting", len(files)) as bar:
+            for row in self._answers(files, bool(heat_maps), address, terminal):
+                terminal.device("Prediction", row["hardware"])
                 number, names, doubt = row["row"], None, None
                 if not row["error"]:
                     scores_NC[number] = row["scores"]
@@ -87,7 +91,7 @@ class Model:
 
     def heat_maps(self, path: Named) -> dict[str, np.ndarray]:
         """Grad-CAM for each class, in the image's own shape and scaled to a peak of 1."""
-        (row,) = self._answers([only_file(path)], heat=True, address=None)
+        (row,) = self._answers([only_file(path)], True, None, Terminal(quiet=True))
         if row["error"]:
             raise InputError(f"{path}: {row['error']}")
         shape, maps = (
@@ -107,18 +111,21 @@ class Model:
         return Request(self._models.paths, heat)
 
     def _answers(
-        self, files: list[str], heat: bool, address: str | None
+        self, files: list[str], heat: bool, address: str | None, terminal: Terminal
     ) -> Iterator[dict[str, Any]]:
         rows, task = as_rows(files), partial(prepare_files, self._models.prepare)
         if address or len(files) >= FILES_WORTH_RAY:
             from cxr_ray.cluster.cluster import Cluster
-            from cxr_ray.cluster.stream import stream_rows
+            from cxr_ray.cluster.path_check import SharedPaths
+            from cxr_ray.cluster.stream import stream_numbered_rows
 
             to_read = {"the model": self._models.paths[0], "the image": rows["path"][0].as_py()}
-            with Cluster(address, to_read=to_read) as cluster:
-                for done in stream_rows(cluster, rows, task, Scorer, self._request(heat)):
+            with Cluster(address, Resources(), terminal, SharedPaths(to_read)) as cluster:
+                for done in stream_numbered_rows(cluster, rows, task, Scorer, self._request(heat)):
                     yield from done.to_pylist()
         else:
+            if problem := find_nvidia_problem():
+                terminal.note(problem)
             self._scorer.request = self._request(heat)
             for start in range(0, len(files), BATCH):
                 yield from self._scorer(task(rows.slice(start, BATCH))).to_pylist()

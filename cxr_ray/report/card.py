@@ -1,11 +1,11 @@
 """The model card, in Markdown. It holds no patient's image, id or path."""
 
 import re
-from importlib import metadata
 from typing import NamedTuple
 
 import pandas as pd
 
+from cxr_ray import __version__
 from cxr_ray.evaluation.audit import Audit
 from cxr_ray.learning.cards import Card
 from cxr_ray.report import audit_tables, tables
@@ -44,7 +44,7 @@ def render_card(
         thresholds=thresholds,
         evidence=evidence,
         cautions=cautions,
-        version=metadata.version("cxr-ray"),
+        version=__version__,
         tables=tables,
         audit_tables=audit_tables,
     )

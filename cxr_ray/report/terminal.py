@@ -46,6 +46,7 @@ class Terminal:
             self._out.width = LOG_WIDTH
         self.started = time.time()
         self.spent: dict[str, float] = {}  # seconds by stage
+        self._named_devices: set[str] = set()
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -59,6 +60,13 @@ class Terminal:
 
     def note(self, line: str) -> None:
         self._err.print(line, soft_wrap=True)
+
+    def device(self, work: str, hardware: str) -> None:
+        """Say, once, which device and precision some work uses."""
+        line = f"{work} device: {hardware}"
+        if line not in self._named_devices:
+            self._named_devices.add(line)
+            self.note(line)
 
     @contextmanager
     def bar(self, title: str, total: float, completed: float = 0) -> Iterator[Bar]:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from cxr_ray.cluster.cluster import Cluster
+from cxr_ray.cluster.path_check import SharedPaths
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.study.folder import STATE, RunFolder, claim
 from cxr_ray.study.places import Named
@@ -31,8 +32,9 @@ def opened(
     with claim(out) as files:
         folder = RunFolder(files, update)
         to_write = {"--out": files.at(STATE), "store": study.store}
+        paths = SharedPaths(to_read, to_write)
         try:
-            with Cluster(address, study.resources, terminal, to_read, to_write) as cluster:
+            with Cluster(address, study.resources, terminal, paths) as cluster:
                 yield folder, cluster
         finally:
             if folder.worked:

@@ -6,7 +6,7 @@ from itertools import product
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cxr_ray.cluster.calls import iterate_apart
+from cxr_ray.cluster.calls import iterate_in_worker
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.folds import Fold, Splits, make_folds, splits_table
 from cxr_ray.cohort.splits import Role
@@ -30,7 +30,7 @@ def select(context: Context, prepared: Prepared) -> Splits:
             making = make_folds(prepared.cohort, None, study.split, study.select)
         else:
             arguments = (prepared.cohort, prepared.stock.embeddings, prepared.digests)
-            making = iterate_apart(context.cluster, _folds_from_store, *arguments, study)
+            making = iterate_in_worker(context.cluster, _folds_from_store, *arguments, study)
         made, folds = [], study.split.repeats * study.split.folds_per_repeat
         with context.terminal.bar("Splitting and selecting", folds) as bar:
             for fold in making:

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from cxr_ray import __version__
 from cxr_ray.errors import InputError, nearest, reason
 from cxr_ray.study.formats import as_it_was_meant
 from cxr_ray.study.keys import Keys, every_setting
@@ -20,7 +21,6 @@ from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Network, Range, Rule, S
 MAX_BYTES = 1_000_000
 PYDANTIC_STEPS = ("[key]", "[names]", "[range]")  # in the place of an error, but not in the file
 RECORDED_PACKAGES = (
-    "cxr-ray",
     "ray",
     "torch",
     "torchvision",
@@ -194,7 +194,7 @@ def _provenance() -> dict[str, Any]:
         for name in RECORDED_PACKAGES
         for found in metadata.distributions(name=name)
     }
-    return {"commit": _commit(), "versions": versions}
+    return {"commit": _commit(), "versions": {"cxr-ray": __version__} | versions}
 
 
 def _commit() -> str | None:

@@ -277,7 +277,9 @@ class Resources(Section):
     cpus: int | None = Field(default=None, ge=1)
     """For each worker of a run. By default, as many as finish the study soonest."""
     gpus: float | None = Field(default=None, ge=0, le=1)
-    """For each worker, such as 0.5. By default one, if the cluster has or can start any."""
+    """For each worker, such as 0.5. By default, runs share a card as far as that is faster."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`auto` takes a GPU that PyTorch calls `cuda`, or else the CPUs. `mps` is Apple's GPU."""
     workers: int = Field(default=1, ge=1, le=1024)
     """Workers that share each batch of one run, through Ray Train."""
     runs_at_once: int | None = Field(default=None, ge=1)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray import pipeline
-from cxr_ray.cluster.calls import iterate_apart
+from cxr_ray.cluster.calls import iterate_in_worker
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.folds import select_training, selection_rng
 from cxr_ray.comparison import compare
@@ -52,7 +52,7 @@ def by_fine_tuning(
 def by_probe(prepared: Prepared, plan: Plan, aside_N: np.ndarray, winner: Settings) -> pd.DataFrame:
     context, studies = prepared.context, [plan.study(settings) for settings in ({}, winner)]
     arms = [(study, plan.stock(study).embeddings) for study in studies]
-    scores = iterate_apart(
+    scores = iterate_in_worker(
         context.cluster, _probe_scores, arms, prepared.cohort, prepared.digests, aside_N
     )
     columns = list(plan.yardstick.whole)

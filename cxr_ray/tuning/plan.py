@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from cxr_ray.cluster.placement import TrainingDemand
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.folds import fold_numbers, set_aside
 from cxr_ray.errors import InputError
@@ -21,7 +22,7 @@ from cxr_ray.stages.context import Context
 from cxr_ray.stages.preparing.stage import Prepared
 from cxr_ray.stages.preparing.stock import settle_precision
 from cxr_ray.stages.survey import resolved
-from cxr_ray.stages.training.stage import memory_of
+from cxr_ray.stages.training.stage import training_demand
 from cxr_ray.study.file import with_settings
 from cxr_ray.study.settings import SMALLEST_SIZE, Split, Study, Tune
 from cxr_ray.study.space import STOCKED, Space, values_of
@@ -53,7 +54,7 @@ class Plan:
     folds_N: np.ndarray
     yardstick: Yardstick
     stocks: dict[str, Stocked]
-    memory: float  # of the largest fine-tuning
+    demand: TrainingDemand  # of the largest fine-tuning
     usable: int  # images of the whole study, which decide the defaults of `fast`
 
     @property
@@ -118,7 +119,7 @@ def make_plan(
         folds_N,
         yardstick,
         {},
-        _most_memory(base, space),
+        _largest_demand(base, space),
         usable,
     )
 
@@ -130,13 +131,13 @@ def make_plan(
     return plan, aside_N, notes
 
 
-def _most_memory(base: Study, space: Space) -> float:
+def _largest_demand(base: Study, space: Space) -> TrainingDemand:
     names = [name for name in ("train.recipe", "train.size", "train.batch_size") if name in space]
     corners = (
         dict(zip(names, values, strict=True))
         for values in product(*(values_of(space[n]) for n in names))
     )
-    return max(memory_of(with_settings(base, corner, "tune.space")) for corner in corners)
+    return max(training_demand(with_settings(base, corner, "tune.space")) for corner in corners)
 
 
 def _stocked(context: Context, prepared: Prepared) -> Stocked:

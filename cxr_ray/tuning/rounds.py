@@ -6,12 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from cxr_ray.cluster.calls import served_apart
+from cxr_ray.cluster.calls import serve_in_worker
+from cxr_ray.cluster.jobs import JobOutcome
 from cxr_ray.cluster.placement import Placement
-from cxr_ray.cluster.search import Job, Outcome, run_search
+from cxr_ray.cluster.trials import TrialRunner
 from cxr_ray.errors import InputError
 from cxr_ray.stages.context import Context
 from cxr_ray.study.storage import key_of
@@ -19,6 +21,7 @@ from cxr_ray.tuning.ledger import FAILED, FINISHED, PROBE, RUNNING, STOPPED, Att
 from cxr_ray.tuning.plan import FOLDS, Plan, Settings, stock_key
 from cxr_ray.tuning.workers import Selector, Shared, fine_tune, probe
 
+Job = dict[str, Any]
 PROBE_MEMORY = 0.5e9  # and its copies of the embeddings
 TRIALS_TO_GROW_FOR = 8  # at once: more would learn too little from each other
 BYTES_PER_IMAGE = 3 * 4096
@@ -54,21 +57,28 @@ class Round:
         with self._stack:
             jobs = self._jobs(trials)
             if first := next(jobs, None):
-                shared, placement = Shared(self.plan, self.ledger.files), self._placement(most)
-                cluster, jobs = self.context.cluster, chain([first], jobs)
-                run_search(cluster, work, shared, jobs, placement, self._ended, first_rung)
+                terminal = self.context.terminal
+                TrialRunner(
+                    cluster=self.context.cluster,
+                    work=work,
+                    shared=Shared(self.plan, self.ledger.files),
+                    place=lambda: self._placement(most),
+                    on_progress=lambda _, progress: terminal.device("Training", progress.hardware),
+                    on_end=self._ended,
+                    first_rung=first_rung,
+                ).run(chain([first], jobs))
 
     def _placement(self, trials: int) -> Placement:
         cluster = self.context.cluster
         if self.stage != PROBE:
-            return cluster.place(trials, self.plan.memory, TRIALS_TO_GROW_FOR, workers=1)
+            return cluster.place_training(trials, self.plan.demand, TRIALS_TO_GROW_FOR)
         memory = PROBE_MEMORY + BYTES_PER_IMAGE * len(self.plan.cohort)
-        return cluster.place(trials, memory, cpus=None, gpus=0, workers=1)
+        return cluster.place(trials, memory, use_gpu=False)
 
     @cached_property
     def _select(self) -> Callable[[Settings, int], np.ndarray]:
         selector = self._stack.enter_context(
-            served_apart(self.context.cluster, Selector, self.plan)
+            serve_in_worker(self.context.cluster, Selector, self.plan)
         )
         self._started = time.monotonic()
         return selector
@@ -106,7 +116,7 @@ class Round:
         offered = np.mean([(self.plan.folds_N != fold).sum() for fold in range(self._folds)])
         return self.plan.tune.image_cost * (attempt.kept or 0) / float(offered)
 
-    def _ended(self, job: Job, outcome: Outcome) -> None:
+    def _ended(self, job: Job, outcome: JobOutcome) -> None:
         attempt = self.ledger.get(self.stage, job["trial"])
         assert attempt
         state = FAILED if outcome.error else STOPPED if outcome.stopped else FINISHED

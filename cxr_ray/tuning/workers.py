@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cxr_ray.cluster.calls import ReportValue
+from cxr_ray.cluster.jobs import JobProgress, ReportProgress
+from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.folds import select_training, selection_rng
 from cxr_ray.evaluation.predictions import RunId
 from cxr_ray.evaluation.probes import embedding_scores, standardised
@@ -42,12 +43,14 @@ class Selector:
         return np.array([selection.selected_N for selection in selections])
 
 
-def probe(shared: Shared, job: dict[str, Any], threads: int, report: ReportValue) -> float:
+def probe(
+    shared: Shared, job: dict[str, Any], placement: Placement, report: ReportProgress
+) -> float:
     plan = shared.plan
     shelf = plan.stock(plan.study(job["settings"])).embeddings
     features_ND = _embeddings(shelf, plan.digests, True)
     selected_FN = shared.files.read_array(job["selection"])
-    with threadpool_limits(threads):
+    with threadpool_limits(placement.threads):
         scores = [
             embedding_scores(features_ND, plan.cohort.labels_NC, selected_N, plan.folds_N == fold)
             for fold, selected_N in zip(range(FOLDS), selected_FN, strict=True)
@@ -55,8 +58,11 @@ def probe(shared: Shared, job: dict[str, Any], threads: int, report: ReportValue
     return plan.auroc(scores)
 
 
-def fine_tune(shared: Shared, job: dict[str, Any], threads: int, report: ReportValue) -> float:
+def fine_tune(
+    shared: Shared, job: dict[str, Any], placement: Placement, report: ReportProgress
+) -> float:
     """The value is that of the epoch that a run would keep."""
+    from cxr_ray.learning.hardware import release_gpu_memory
     from cxr_ray.learning.loop import Snapshot, fit  # only these workers import PyTorch
     from cxr_ray.learning.schedule import best_epoch
     from cxr_ray.stages.training.one_run import set_up
@@ -68,7 +74,8 @@ def fine_tune(shared: Shared, job: dict[str, Any], threads: int, report: ReportV
     grid = Grid(
         study, stock.weights, shared.files, stock.pixels, plan.digests, plan.cohort, "", [run]
     )
-    training = set_up(grid, run, threads)
+    training = set_up(grid, run, placement)
+    hardware = str(training.network.hardware)
     values: list[float] = []
     unreported: list[tuple[float, float]] = []
 
@@ -80,12 +87,15 @@ def fine_tune(shared: Shared, job: dict[str, Any], threads: int, report: ReportV
     def on_progress(epochs_done: float) -> None:
         if unreported:  # only once the next epoch has begun: a finished training is never stopped
             share, auroc = unreported.pop()
-            report(share, auroc - job["cost"])
+            report(JobProgress(share, hardware, auroc - job["cost"]))
+        elif not values:
+            report(JobProgress(0, hardware))
 
     def on_validation(logits_NC: Any) -> None:
         values.append(plan.auroc([training.objective.scores(logits_NC.double()).numpy()]))
 
     fit(replace(training, on_validation=on_validation, on_epoch=on_epoch, on_progress=on_progress))
+    release_gpu_memory()
     return unreported[-1][1]
 
 

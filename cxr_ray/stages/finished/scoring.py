@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cxr_ray.cluster.placement import Placement
 from cxr_ray.stages.batches import pixels_of
 from cxr_ray.study.places import place
 
@@ -18,15 +19,16 @@ class Request(NamedTuple):
 class Scorer:
     """Swaps a batch's `pixels` for `scores`, `distance` and `heat`. Null pixels give nulls."""
 
-    def __init__(self, request: Request, threads: int | None = None) -> None:
+    def __init__(self, request: Request, placement: Placement | None = None) -> None:
         import torch  # only here, so that the driver and the decoding tasks never load it
 
         from cxr_ray.learning.ensemble import Ensemble
 
-        if threads:
-            torch.set_num_threads(threads)
+        if placement:
+            torch.set_num_threads(placement.threads)
         self.request = request
-        self.ensemble = Ensemble([place(path).read_bytes() for path in request.models])
+        files = [place(path).read_bytes() for path in request.models]
+        self.ensemble = Ensemble(files, placement.device if placement else "auto")
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         rows = batch.to_pylist()
@@ -42,7 +44,8 @@ class Scorer:
         }
         for name, kind in kinds.items():
             batch = batch.append_column(name, pa.array([row.get(name) for row in rows], kind))
-        return batch.drop_columns("pixels")
+        hardware = pa.repeat(str(self.ensemble.hardware), len(batch))
+        return batch.drop_columns("pixels").append_column("hardware", hardware)
 
 
 def heat_maps(values: list[float], classes: int) -> np.ndarray:

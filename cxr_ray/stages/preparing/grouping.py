@@ -8,7 +8,7 @@ import pandas as pd
 
 from cxr_ray.catalog.filters import FILTERED
 from cxr_ray.catalog.findings import NORMAL, Findings, in_order, merged
-from cxr_ray.cluster.calls import iterate_apart
+from cxr_ray.cluster.calls import iterate_in_worker
 from cxr_ray.cohort.duplicates import LEAST_IN_ONE_PATIENT, LEAST_LIKENESS, find_copies
 from cxr_ray.cohort.groups import join_groups
 from cxr_ray.stages.context import Context
@@ -86,10 +86,12 @@ def _similar(
     memo, name = sketches.folder / "copies", f"{key_of(digests, patients_N, *limits, first)}.json"
     found = memo.manifest(name)
     if not found:
-        threads, pairs = max(node.cpus for node in context.cluster.nodes()), []
+        threads, pairs = context.cluster.largest_worker_cpus(), []
         arguments = (sketches, digests, patients_N, threads, first)
         with context.terminal.bar("Finding duplicates", 1) as bar:
-            for share, more in iterate_apart(context.cluster, _search, *arguments, cpus=threads):
+            for share, more in iterate_in_worker(
+                context.cluster, _search, *arguments, cpus=threads
+            ):
                 pairs += more.tolist()
                 bar.advance(share)
         found = memo.commit(name, pairs=pairs)

@@ -7,7 +7,8 @@ from functools import partial
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cluster.calls import despite_losses, iterate_apart
+from cxr_ray.cluster.calls import call_in_worker
+from cxr_ray.cluster.failures import retry_on_worker_loss
 from cxr_ray.imaging.frame import FRAME_VERSION
 from cxr_ray.imaging.preparation import IMAGING_VERSION
 from cxr_ray.learning.schedule import image_size
@@ -46,13 +47,10 @@ def settle_precision(context: Context) -> str:
     if study.embedder:
         networks["embedder"] = (*context.embedder, [study.stored_size])
     with context.terminal.timed("Trying the network"):
-        (found,) = iterate_apart(context.cluster, try_networks, networks, study.prepare.precision)
-    precision, gpu_is_idle = found
-    if gpu_is_idle:
-        context.terminal.note(
-            "PyTorch cannot use this cluster's GPUs, so all runs on a few CPUs. Update the NVIDIA "
-            "driver, or set resources.gpus=0 to use every CPU."
-        )
+        arguments = (networks, study.prepare.precision, context.cluster.device())
+        precision, hardware = call_in_worker(context.cluster, try_networks, *arguments)
+    if context.needs_embeddings:
+        context.terminal.device("Embedding", hardware)
     return precision
 
 
@@ -60,7 +58,7 @@ def fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
     """Every image with a `digest` gets a sketch. Those not excluded go on the other shelves too."""
     if (todo := _lacking(context, stock, images)).empty:
         return
-    from cxr_ray.cluster.stream import stream
+    from cxr_ray.cluster.stream import stream_batches
 
     def rest(after_a_loss: bool) -> Iterator[int]:
         """What was stored is not done again. The cause of a loss may have been a file."""
@@ -72,10 +70,10 @@ def fill(context: Context, stock: Stock, images: pd.DataFrame) -> None:
             task = partial(prepare_batch, replace(stock, guarded=after_a_loss))
             actor = Embedder if todo["embedding"].any() else None
             setup = stock, context.embedder[1]
-            yield from map(len, stream(context.cluster, rows, task, actor, setup))
+            yield from map(len, stream_batches(context.cluster, rows, task, actor, setup))
 
     with context.terminal.bar("Preparing images", len(todo)) as bar:
-        for count in despite_losses(rest):
+        for count in retry_on_worker_loss(rest):
             bar.advance(count)
 
 

@@ -1,7 +1,5 @@
 """What the workers do to fill the store: tasks decode and prepare, and actors embed."""
 
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +7,7 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
+from cxr_ray.cluster.placement import Placement
 from cxr_ray.errors import InputError, RunError
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.frame import frame_features
@@ -98,18 +97,18 @@ def read_listed(path: str, digest: str, inverted: bool, guarded: bool = False) -
 
 
 def try_networks(
-    networks: dict[str, tuple[Network, bytes | None, list[int]]], precision: str
-) -> Iterator[tuple[str, bool]]:
+    networks: dict[str, tuple[Network, bytes | None, list[int]]], precision: str, device: str
+) -> tuple[str, str]:
     """Each by its setting, with its weights and its image sizes.
 
-    Gives the hardware's precision, and whether it has a GPU that PyTorch cannot use.
+    Gives the hardware's precision, and its description.
     """
     from cxr_ray.learning.densenet import SHAPES
     from cxr_ray.learning.hardware import Hardware
     from cxr_ray.learning.inference import logits
     from cxr_ray.learning.network import pretrained
 
-    hardware = Hardware.detect(precision)
+    hardware = Hardware.detect(precision, device)
     for name, (settings, weights, sizes) in networks.items():
         try:
             network = pretrained(settings.architecture, weights, 1, hardware)
@@ -122,20 +121,19 @@ def try_networks(
                 f"{name}: {settings.architecture} fails here or at this size ({error}). "
                 "If it takes one size only, set train.size to that, and train.grow_from to 1."
             ) from None
-    given_a_gpu = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
-    yield hardware.precision, given_a_gpu and hardware.device.type != "cuda"
+    return hardware.precision, str(hardware)
 
 
 class Embedder:
-    def __init__(self, setup: tuple[Stock, bytes | None], threads: int) -> None:
+    def __init__(self, setup: tuple[Stock, bytes | None], placement: Placement) -> None:
         import torch
 
         from cxr_ray.learning.hardware import Hardware
         from cxr_ray.learning.network import pretrained
 
-        torch.set_num_threads(threads)
+        torch.set_num_threads(placement.threads)
         self.stock, weights = setup
-        hardware = Hardware.detect(self.stock.precision or "auto")
+        hardware = Hardware.detect(self.stock.precision or "auto", placement.device)
         self.network = pretrained(self.stock.architecture, weights, 1, hardware)
 
     def __call__(self, batch: pa.Table) -> pa.Table:

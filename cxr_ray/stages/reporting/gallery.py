@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cluster.calls import iterate_apart
+from cxr_ray.cluster.calls import iterate_in_worker
+from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.folds import Splits
 from cxr_ray.cohort.similarity import nearest_rows
 from cxr_ray.imaging.heat import overlay, spread
@@ -136,11 +137,15 @@ def _case_strips(
     ):
         arguments = (prepared.stock.embeddings, prepared.digests, to_match)
         matching = (
-            iterate_apart(context.cluster, _neighbours, *arguments, cpus=1) if to_match else ()
+            iterate_in_worker(context.cluster, _neighbours, *arguments, use_gpu=False)
+            if to_match
+            else ()
         )
         matched = pool.submit(dict, matching)
         heat: dict[int, list[float]] = {}
-        for done in iterate_apart(context.cluster, _explain, to_explain):
+        for done in iterate_in_worker(
+            context.cluster, _explain, to_explain, context.cluster.place(1)
+        ):
             heat |= {row["row"]: row["heat"] for row in done.to_pylist()}
             bar.advance(1)
         neighbours: dict[int, tuple[int, float]] = matched.result()
@@ -164,9 +169,9 @@ def _case_strips(
     return strips
 
 
-def _explain(batches: list[tuple[Request, pa.Table]]) -> Iterator[pa.Table]:
+def _explain(batches: list[tuple[Request, pa.Table]], placement: Placement) -> Iterator[pa.Table]:
     for request, batch in batches:
-        yield Scorer(request)(batch)
+        yield Scorer(request, placement)(batch)
 
 
 def _neighbours(
@@ -175,6 +180,8 @@ def _neighbours(
     """For each row, the nearest of those that its model was trained on."""
     stored = embeddings.get(digests)
     for rows, trained_on in pairs:
-        nearest, similarities = nearest_rows(stored[rows], stored[trained_on])
-        for row, other, similarity in zip(rows, trained_on[nearest], similarities, strict=True):
+        nearest, similarities = nearest_rows(stored[rows], stored[trained_on], 1)
+        for row, other, similarity in zip(
+            rows, trained_on[nearest[:, 0]], similarities[:, 0], strict=True
+        ):
             yield int(row), (int(other), float(similarity))

@@ -1,9 +1,8 @@
 """The methods paragraph, from the settings and the counts."""
 
-from importlib import metadata
-
 import pandas as pd
 
+from cxr_ray import __version__
 from cxr_ray.evaluation.draws import DRAWS
 from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, SOURCE_LIMIT
 from cxr_ray.learning.recipes import Phase
@@ -45,7 +44,7 @@ def methods(context: Context, prepared: Prepared, trained: Trained) -> str:
             f"95% intervals come from {DRAWS:,} bootstrap resamplings of the test patients."
         )
         sentences += [_audit()] * study.audit.enabled
-    sentences.append(f"The analysis used cxr-ray {metadata.version('cxr-ray')}.")
+    sentences.append(f"The analysis used cxr-ray {__version__}.")
     return " ".join(sentences)
 
 

@@ -55,15 +55,16 @@ def score(context: Context, prepared: Prepared, models: Models) -> Trained:
 
 
 def _scores(context: Context, prepared: Prepared, models: Models) -> np.ndarray:
-    from cxr_ray.cluster.stream import stream_rows
+    from cxr_ray.cluster.stream import stream_numbered_rows
 
     rows = pa.table({"row": range(len(prepared.digests)), "digest": prepared.digests})
     task = partial(_stored_pixels, prepared.stock.pixels)
     request = Request(models.paths)
     scores_NC = np.full((len(rows), len(models.classes)), np.nan)
     with context.terminal.bar("Predicting", len(rows)) as bar:
-        for done in stream_rows(context.cluster, rows, task, Scorer, request):
+        for done in stream_numbered_rows(context.cluster, rows, task, Scorer, request):
             scores_NC[done["row"].to_numpy()] = done["scores"].to_pylist()
+            context.terminal.device("Prediction", done["hardware"][0].as_py())
             bar.advance(len(done))
     return scores_NC
 

@@ -1,5 +1,6 @@
 """One run, on a worker: go on from its checkpoint, train, and store its model and test scores."""
 
+import os
 import time
 from dataclasses import replace
 from functools import lru_cache
@@ -7,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from cxr_ray.cluster.calls import Report
+from cxr_ray.cluster.jobs import JobProgress, ReportProgress
+from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.weighting import training_weights
 from cxr_ray.evaluation.decisions import choose_thresholds
 from cxr_ray.imaging.preparation import IMAGING_VERSION
@@ -16,7 +18,7 @@ from cxr_ray.learning.calibration import Calibration, calibrate
 from cxr_ray.learning.cards import Card, read_card
 from cxr_ray.learning.examples import Examples, prevalence, unweighting
 from cxr_ray.learning.familiarity import SAMPLE, Familiar
-from cxr_ray.learning.hardware import Hardware
+from cxr_ray.learning.hardware import Hardware, release_gpu_memory
 from cxr_ray.learning.loop import Snapshot, Training, fit
 from cxr_ray.learning.network import pretrained
 from cxr_ray.learning.objectives import OBJECTIVES
@@ -32,10 +34,10 @@ from cxr_ray.study.store import Rows, Shelf
 CHECKPOINTS_KEPT = 2  # so that a damaged one costs one epoch
 
 
-def set_up(grid: Grid, run: Run, threads: int) -> Training:
+def set_up(grid: Grid, run: Run, placement: Placement) -> Training:
     study, cohort = grid.study, grid.cohort
-    torch.set_num_threads(threads)
-    hardware, recipe = Hardware.detect(study.train.precision), recipe_of(study)
+    torch.set_num_threads(placement.threads)
+    hardware, recipe = Hardware.detect(study.train.precision, placement.device), recipe_of(study)
     seed = int(key_of(study.split.seed, run.id)[:15], 16)
     head = {"hidden": recipe.hidden, "dropout": recipe.dropout}
     pixels = _mapped(grid.pixels, grid.digests)
@@ -60,21 +62,24 @@ def set_up(grid: Grid, run: Run, threads: int) -> Training:
     )
 
 
-def train_one(grid: Grid, number: int, threads: int, report: Report) -> None:
+def train_one(grid: Grid, number: int, placement: Placement, report: ReportProgress) -> None:
     study, run, files = grid.study, grid.runs[number], grid.files
     checkpoints, size, started = files / run.checkpoints, study.train.size, time.time()
     if files.committed(run.manifest):  # its worker was lost before it could say so
         return
     training: Training = replace(
-        set_up(grid, run, threads),
-        on_progress=lambda epochs: report(share_done(training.recipe, size, epochs)),
+        set_up(grid, run, placement),
+        on_progress=lambda epochs: report(
+            JobProgress(share_done(training.recipe, size, epochs), hardware)
+        ),
         on_epoch=lambda snapshot: _save(checkpoints, snapshot) if training.team.leads else None,
     )
+    hardware = str(training.network.hardware)
     history = fit(training, _latest(checkpoints))
     if not training.team.leads:
         return
 
-    network, objective, hardware = training.network, training.objective, training.network.hardware
+    network, objective = training.network, training.objective
     card = _card(grid, run, training)
     scores_NC = np.empty((0, len(study.classes)))
     if len(run.test_rows):
@@ -91,7 +96,9 @@ def train_one(grid: Grid, number: int, threads: int, report: Report) -> None:
         checksum=read_card(model)["checksum"],
         history=history,
         within_sources=has_several_sources(training.val),
-        hardware=f"{hardware.name}, {hardware.precision}",
+        hardware=hardware,
+        process=os.getpid(),
+        gpu_memory=release_gpu_memory(),
         worked=[started, time.time()],
     )
     files.delete(run.checkpoints)

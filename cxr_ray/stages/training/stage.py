@@ -1,12 +1,13 @@
 """Train: the grid of folds, repeats and seeds."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cluster.calls import Report
+from cxr_ray.cluster.placement import Placement, TrainingDemand
 from cxr_ray.cohort.folds import Splits
 from cxr_ray.cohort.splits import Role
 from cxr_ray.errors import RunError
@@ -21,7 +22,7 @@ from cxr_ray.stages.training.runs import Conditions, Grid, Run
 from cxr_ray.study.folder import CHECKPOINTS, HISTORY, PREDICTIONS, RUNS, RunFolder
 from cxr_ray.study.formats import for_key
 from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Folder, Manifest, key_of
+from cxr_ray.study.storage import Manifest, key_of
 
 # A run's memory on the CPU: PyTorch itself, and what DenseNet-121 keeps for the backward pass.
 BASE_MEMORY, MEMORY_PER_PIXEL = 1.2e9, 3000
@@ -49,6 +50,8 @@ def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
         _run(context, prepared, runs, pending, common)
 
     manifests = [files.manifest(run.manifest) or {} for run in runs]
+    for manifest in manifests:
+        context.terminal.device("Training", manifest["hardware"])
     predictions = []
     for run, manifest in zip(runs, manifests, strict=True):
         scores_NC = files.read_array(run.scores)
@@ -66,8 +69,9 @@ def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
     return Trained(predictions, history, Conditions.of(manifests), key, models)
 
 
-def memory_of(study: Study) -> float:
-    return BASE_MEMORY + MEMORY_PER_PIXEL * recipe_of(study).batch_size * study.train.size**2
+def training_demand(study: Study) -> TrainingDemand:
+    pixels = recipe_of(study).batch_size * study.train.size**2
+    return TrainingDemand(BASE_MEMORY + MEMORY_PER_PIXEL * pixels, pixels)
 
 
 def _common_key(context: Context, prepared: Prepared) -> str:
@@ -112,11 +116,17 @@ def _prune(folder: RunFolder, runs: list[Run]) -> None:
 def _run(
     context: Context, prepared: Prepared, runs: list[Run], pending: list[int], key: str
 ) -> None:
-    from cxr_ray.cluster.grid import run_grid
+    from cxr_ray.cluster.jobs import JobOutcome, JobProgress
+    from cxr_ray.cluster.trials import TrialRunner
 
     study, files = context.study, context.folder.files
-    # For the whole grid and not the pending runs: the number of threads decides the rounding.
-    placement = context.cluster.place(len(runs), memory_of(study), grow_to=len(runs))
+    cluster = context.cluster
+
+    def place() -> Placement:
+        # On CPUs the number of threads decides the rounding, so it must not change on a resume.
+        count = len(runs) if cluster.device() == "cpu" else len(pending)
+        return cluster.place_training(count, training_demand(study), count, study.resources.workers)
+
     grid = Grid(
         study=study,
         weights=context.weights,
@@ -130,32 +140,38 @@ def _run(
     shares = {number: float(number not in pending) for number in range(len(runs))}
     title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
     with context.terminal.bar(title, len(runs), sum(shares.values())) as bar:
+        causes: dict[int, str | None] = {}
 
-        def on_progress(number: int, share: float) -> None:
-            bar.advance(share - shares[number])
-            shares[number] = share
+        def on_progress(number: int, progress: JobProgress) -> None:
+            context.terminal.device("Training", progress.hardware)
+            bar.advance(progress.share_done - shares[number])
+            shares[number] = progress.share_done
 
-        failed, reached = pending, None
-        # Spot nodes come and go, so runs are tried again for as long as any gets further.
-        while failed and reached != (reached := [_checkpoints(files, runs[n]) for n in failed]):
-            causes = run_grid(context.cluster, _work, grid, failed, placement, on_progress)
-            failed = [number for number in failed if not files.committed(runs[number].manifest)]
+        def on_end(number: int, outcome: JobOutcome) -> None:
+            causes[number] = outcome.error
+            bar.advance(1 - shares[number])
+
+        TrialRunner(
+            cluster=cluster,
+            work=_work,
+            shared=grid,
+            place=place,
+            on_progress=on_progress,
+            on_end=on_end,
+        ).run(pending)
+        failed = [number for number in pending if not files.committed(runs[number].manifest)]
         if failed:
-            cause = causes.get(failed[0], "it left no result; every node must share the run folder")
+            cause = causes[failed[0]] or "it left no result; every node must share the run folder"
             raise RunError(
                 f"{len(failed)} of {len(runs)} runs failed. The first is {runs[failed[0]].id}: "
                 f"{cause}\nFinished runs are kept, and the same command tries the others again."
             )
 
 
-def _checkpoints(files: Folder, run: Run) -> list[str]:
-    return (files / run.checkpoints).names()
-
-
-def _work(grid: Grid, number: int, threads: int, report: Report) -> None:
+def _work(grid: Grid, number: int, placement: Placement, report: Any) -> None:
     from cxr_ray.stages.training.one_run import train_one  # only workers import PyTorch
 
-    train_one(grid, number, threads, report)
+    train_one(grid, number, placement, report)
 
 
 def _history(runs: list[Run], manifests: list[Manifest]) -> pd.DataFrame:
