@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= runs/gpu-check
 
-.PHONY: setup demo test test-manual lint gpu-check
+.PHONY: setup demo test test-quick test-slow lint gpu-check
 
 setup: .venv/installed
 	$(BIN)/python -m cxr_ray.study.weights
@@ -18,8 +18,11 @@ demo: setup
 test: setup
 	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-manual: setup
-	$(BIN)/pytest -m manual tests/test_manual.py
+test-quick: setup
+	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 -m 'not ray and not slow'
+
+test-slow: setup
+	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 # It installs nothing, so that it also runs on a server that has no network and no .venv.
 gpu-check:

@@ -1,6 +1,8 @@
 """The commands. Exit status: 0 done, 2 bad input, 1 failed."""
 
 import sys
+import tempfile
+import traceback
 from typing import Annotated, Literal
 
 import typer
@@ -13,7 +15,7 @@ app = typer.Typer(
 )
 
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="The study file.")]
-RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="The run folder with the models.")]
+ModelsFolder = Annotated[str, typer.Argument(metavar="DIR", help="The run folder with the models.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The run folder.")]
 Overrides = Annotated[
     list[str] | None,
@@ -28,7 +30,7 @@ Update = Annotated[
 ]
 
 
-def _tell_version(asked: bool) -> None:
+def _print_version(asked: bool) -> None:
     if asked:
         print(f"cxr-ray {cxr_ray.__version__}")
         raise typer.Exit
@@ -37,7 +39,7 @@ def _tell_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_tell_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
     pass
@@ -63,14 +65,11 @@ def demo(
 @app.command()
 def init(
     name: Annotated[
-        str,
-        typer.Argument(
-            metavar="NAME", help="A ready job, such as varpedis, or any name for your own study."
-        ),
+        str, typer.Argument(metavar="NAME", help="A ready job, or a name for your study.")
     ],
 ) -> None:
     """Write NAME.yaml, a study file with comments."""
-    from cxr_ray.study.ready import write_study
+    from cxr_ray.study.ready_jobs import write_study
 
     print(write_study(name))
 
@@ -78,13 +77,15 @@ def init(
 @app.command()
 def check(study: StudyFile, overrides: Overrides = None) -> None:
     """Count what a study would use and what it leaves out, without starting Ray."""
-    from cxr_ray.stages import check
-    from cxr_ray.study.file import load_study
+    from cxr_ray.check import check
+    from cxr_ray.study.study_file import load_study
 
-    check.check(load_study(study, overrides or ()))
+    check(load_study(study, overrides or ()))
 
 
-def _add_stage(name: str, until: Literal["prepare", "select", "report"], summary: str) -> None:
+def _add_study_command(
+    name: str, until: Literal["prepare", "select", "report"], summary: str
+) -> None:
     @app.command(name, help=summary)
     def command(
         study: StudyFile,
@@ -98,9 +99,9 @@ def _add_stage(name: str, until: Literal["prepare", "select", "report"], summary
         )
 
 
-_add_stage("prepare", "prepare", "Decode and embed the images, and stop at images.parquet.")
-_add_stage("select", "select", "Prepare, split and select, and stop at splits.parquet.")
-_add_stage("run", "report", "Run the whole study, or what is missing of it.")
+_add_study_command("prepare", "prepare", "Decode and embed the images, and stop at images.parquet.")
+_add_study_command("select", "select", "Prepare, split and select, and stop at splits.parquet.")
+_add_study_command("run", "report", "Run the whole study, or what is missing of it.")
 
 
 @app.command()
@@ -126,18 +127,18 @@ def compare(
 ) -> None:
     """Give paired differences between runs on the same test images."""
     from cxr_ray.evaluation.differences import COLUMNS
-    from cxr_ray.study.named_table import require_replaceable, write_named
+    from cxr_ray.storage.tables import require_replaceable_csv, write_csv
 
     if out:
-        require_replaceable(out, COLUMNS)
+        require_replaceable_csv(out, COLUMNS)
     table = cxr_ray.compare(runs)
     if out:
-        write_named(out, table)
+        write_csv(out, table)
 
 
 @app.command()
 def evaluate(
-    run: RunFolder,
+    run: ModelsFolder,
     study: StudyFile,
     out: Out,
     overrides: Overrides = None,
@@ -150,13 +151,13 @@ def evaluate(
 
 @app.command()
 def predict(
-    run: RunFolder,
+    run: ModelsFolder,
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")
     ],
     out: Annotated[str, typer.Option(metavar="FILE.csv", help="The table to write.")],
     heat_maps: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Also write Grad-CAM pictures here.")
+        str | None, typer.Option(metavar="DIR", help="Also write Grad-CAM images here.")
     ] = None,
     address: Address = None,
 ) -> None:
@@ -168,7 +169,7 @@ def predict(
 
 @app.command()
 def export(
-    run: RunFolder,
+    run: ModelsFolder,
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")],
 ) -> None:
     """Write the models as ONNX, with a model card and TensorBoard curves."""
@@ -182,4 +183,14 @@ def main() -> None:
         app(prog_name="cxr-ray")
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        if isinstance(error, InputError):
+            sys.exit(2)
+        print(*getattr(error, "__notes__", None) or [_save_traceback(error)], file=sys.stderr)
+        sys.exit(1)
+
+
+def _save_traceback(error: Exception) -> str:
+    """For a failure outside a run folder, where there is no log.txt to write to."""
+    with tempfile.NamedTemporaryFile("w", prefix="cxr-ray-", suffix=".txt", delete=False) as file:
+        traceback.print_exception(error, file=file)
+    return f"The details are in {file.name}"

@@ -1,39 +1,45 @@
-"""The order of the stages."""
+"""The order of the stages.
 
-from collections.abc import Mapping, Sequence
+catalog → prepare → select → train ─┬→ predictions → evaluate → report
+                  finished models ──┘
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 
-from cxr_ray.cohort.folds import Splits
+from cxr_ray.errors import InputError
+from cxr_ray.finished.models import find_models
+from cxr_ray.finished.study import Evaluation
+from cxr_ray.migration import Migration
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.evaluate import measure
-from cxr_ray.stages.finished.models import find_models
-from cxr_ray.stages.opening import opened
-from cxr_ray.stages.preparing.stage import Prepared, prepare
-from cxr_ray.stages.reporting.stage import report, tell_prepared, tell_selected
+from cxr_ray.report.verdict import cautions
+from cxr_ray.stages import catalog, report, score_source
+from cxr_ray.stages.evaluate import evaluate_predictions
+from cxr_ray.stages.preparing.stage import prepare
+from cxr_ray.stages.score import score, study_for_models
 from cxr_ray.stages.select import select
-from cxr_ray.stages.survey import require_runnable, survey
-from cxr_ray.stages.training.external import for_models, score
-from cxr_ray.stages.training.stage import Trained, train
-from cxr_ray.study.file import load_study
-from cxr_ray.study.folder import fits_recipe_to_size
-from cxr_ray.study.places import Named, Place, place
+from cxr_ray.stages.session import study_session
+from cxr_ray.stages.training.stage import store_cautions, train
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.paths import AnyPath, PathLike, as_path
+from cxr_ray.study.run_folder import RunFolder, claim_folder
+from cxr_ray.study.study_file import StudySource, load_study
 from cxr_ray.study.weights import read_weights
 
 
 @dataclass(frozen=True)
 class Result:
-    folder: Place  # a `Path`, unless it is below s3://
-    metrics: pd.DataFrame | None = None  # as in metrics.csv; None if stopped before
-    audit: pd.DataFrame | None = None  # as in audit.csv; None also if that is off
+    folder: AnyPath  # a `Path`, unless it is below s3://
+    metrics: pd.DataFrame | None = None  # as in metrics.csv, or None if the command stopped before
+    audit: pd.DataFrame | None = None  # as in audit.csv. It is also None if the audit is off.
 
 
 def run(
-    study: Named | Mapping[str, Any],
-    out: Named,
+    study: StudySource,
+    out: PathLike,
     *,
     overrides: Sequence[str] = (),
     address: str | None = None,
@@ -44,53 +50,76 @@ def run(
     """Run a study into the folder `out`, doing only what is missing there.
 
     `study` is a study file or a mapping of the same shape, and each override is `key.path=value`.
-    Raises `InputError` for what the caller can mend, and `RunError` for work that failed.
+    Raises `InputError` for what the caller can correct, and `RunError` for work that failed.
     """
-    terminal, given = Terminal(quiet), load_study(study, overrides)
+    terminal = Terminal(quiet)
+    given = load_study(study, overrides).model_copy(update={"tune": None})
     with terminal.timed("Listing images"):
-        found = survey(given.model_copy(update={"tune": None}), by_size=fits_recipe_to_size(out))
-    require_runnable(found.study, found.images)
-    weights = read_weights(found.study.network.weights)
+        settings, images, _ = catalog.catalog_study(given)
+    catalog.require_trainable(settings, images)
+    weights = read_weights(settings.network.weights)
 
-    with opened(found.study, out, address, update, terminal) as (folder, cluster):
-        context = Context(folder.adopt(found.study), weights, folder, cluster, terminal)
-        prepared = prepare(context, found.images)
-        if until == "prepare":
-            tell_prepared(context, prepared)
-            return Result(place(folder.files.path))
-        splits = select(context, prepared)
-        if until == "select":
-            tell_selected(context, prepared, splits)
-            return Result(place(folder.files.path))
-        return _conclude(context, prepared, splits, train(context, prepared, splits))
+    with claim_folder(out) as root:
+        folder = RunFolder(root, update, terminal.note)
+        folder.record_settings(settings)
+        migration = Migration(folder)
+        with study_session(settings, weights, folder, address, terminal) as context:
+            prepared = prepare(context, images)
+            migration.take_over_training(context, prepared)
+            if until == "prepare":
+                prepared.load_cache()
+                report.print_preparation_summary(context, prepared)
+                return _result(root)
+            folds = select(context, prepared)
+            if until == "select":
+                report.print_selection_summary(context, prepared, folds)
+                return _result(root)
+            runs = train(context, prepared, folds)
+            evaluation = evaluate_predictions(context, prepared)
+            store_cautions(folder, runs, cautions(evaluation.audit))
+            source = score_source.from_training(context, prepared, folds, runs)
+            report.write_report(context, prepared, evaluation, source)
+            return _result(root, evaluation)
 
 
 def evaluate(
-    run: Named,
-    study: Named | Mapping[str, Any],
-    out: Named,
+    run: PathLike,
+    study: StudySource,
+    out: PathLike,
     *,
     overrides: Sequence[str] = (),
     address: str | None = None,
     update: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Test the models of the folder `run` on a study's images, less those that training saw."""
-    terminal, models = Terminal(quiet), find_models(run)
-    found = survey(for_models(load_study(study, overrides), models), trains=False)
-    require_runnable(found.study, found.images, trains=False)
+    """Test the models of the folder `run` on a study's images, without those that training saw."""
+    terminal = Terminal(quiet)
+    models = find_models(run)
+    if not models.origin:
+        raise InputError("to tell what training saw, this needs the models' whole run folder")
+    given = study_for_models(load_study(study, overrides), models.origin.study)
+    settings, images, _ = catalog.catalog_study(given, has_own_classes=False)
+    catalog.require_testable(settings, images)
 
-    with opened(found.study, out, address, update, terminal, models.paths[0]) as (folder, cluster):
+    with claim_folder(out) as root:
+        folder = RunFolder(root, update, terminal.note)
         folder.require_no_training("evaluate")
-        context = Context(folder.adopt(found.study), None, folder, cluster, terminal, models)
-        prepared = prepare(context, found.images)
-        splits = select(context, prepared)
-        return _conclude(context, prepared, splits, score(context, prepared, models))
+        folder.record_settings(settings)
+        Migration(folder)  # An old folder then also needs --update if its images have changed.
+        with study_session(
+            settings, None, folder, address, terminal, {"the model": models.paths[0]}
+        ) as context:
+            prepared = prepare(context, images, models)
+            score(context, prepared, models)
+            evaluation = evaluate_predictions(context, prepared)
+            source = score_source.from_finished_models(context, prepared, models)
+            report.write_report(context, prepared, evaluation, source)
+            return _result(root, evaluation)
 
 
-def _conclude(context: Context, prepared: Prepared, splits: Splits, trained: Trained) -> Result:
-    evaluation = measure(context, prepared, trained)
-    with context.terminal.timed("Reporting"):
-        report(context, prepared, splits, trained, evaluation)
-    audit = evaluation.audit.audit if evaluation.audit else None
-    return Result(place(context.folder.files.path), evaluation.metrics, audit)
+def _result(root: Folder, evaluation: Evaluation | None = None) -> Result:
+    if evaluation is None:
+        return Result(as_path(root.path))
+    return Result(
+        as_path(root.path), evaluation.metrics, evaluation.audit and evaluation.audit.checks
+    )

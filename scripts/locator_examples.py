@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from cxr_ray.imaging.lungs import SIDE, network_input
+from cxr_ray.imaging.lungs import INPUT_SIZE, locator_input
 
-CANVAS = 2 * SIDE
+CANVAS = 2 * INPUT_SIZE
 _TURN = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 # A lung does not reach the corners of its box, so a rounded outline is turned in the box's place.
 OUTLINE = np.sign([np.cos(_TURN), np.sin(_TURN)]) * np.abs([np.cos(_TURN), np.sin(_TURN)]) ** 0.7
@@ -38,7 +38,7 @@ def chest(
     for low, high in lungs_24.reshape(2, 2, 2):
         points = linear @ ((low + high + OUTLINE.T * (high - low)) / 2).T + shift[:, None]
         boxes.append([*points.min(axis=1), *points.max(axis=1)])
-    return network_input(_defaced(moved, rng)), np.clip(sorted(boxes), 0, 1)
+    return locator_input(_defaced(moved, rng)), np.clip(sorted(boxes), 0, 1)
 
 
 def no_chest(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -56,7 +56,7 @@ def no_chest(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         for _ in range(rng.integers(8) * (kind == 3)):
             centre, axes = rng.integers(CANVAS, size=2), rng.integers(4, CANVAS // 2, 2)
             cv2.ellipse(other, centre, axes, rng.uniform(0, 180), 0, 360, rng.uniform(0, 255), -1)
-    return network_input(_windowed(cv2.resize(np.ascontiguousarray(other), image.shape), rng))
+    return locator_input(_windowed(cv2.resize(np.ascontiguousarray(other), image.shape), rng))
 
 
 def _windowed(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

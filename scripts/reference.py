@@ -9,8 +9,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from cxr_ray.study.keys import every_setting
-from cxr_ray.study.settings import Rule
+from cxr_ray.study.settings import FilterRule, all_settings
 
 TOP = """\
 # Settings
@@ -62,14 +61,14 @@ def table(title: str, fields: dict[str, FieldInfo]) -> str:
 
 
 def reference() -> str:
-    settings = every_setting()
+    settings = all_settings()
     top = {keys[0]: field for keys, field in settings.items() if not keys[1:] and field.description}
     parts = [TOP, table("At the top", top)]
     inner = (keys for keys in settings if keys[1:] and keys[0] != "embedder")
     for section, members in groupby(inner, key=lambda keys: keys[0]):
         parts.append(table(section, {".".join(keys): settings[keys] for keys in members}))
         if section == "sources":
-            parts.append(table("A filter's rule", Rule.model_fields))
+            parts.append(table("A filter's rule", FilterRule.model_fields))
     return "\n".join(parts)
 
 

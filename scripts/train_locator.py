@@ -15,15 +15,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.lung_boxes import boxed_images
+from benchmarks.imaging.lung_boxes import boxed_images
 from cxr_ray import read_image
-from cxr_ray.imaging.lungs import SIDE, network_input
+from cxr_ray.imaging.lungs import INPUT_SIZE, locator_input
 from cxr_ray.imaging.scaling import to_square
 from scripts.locator_examples import CANVAS, chest, no_chest
 
 STEPS, CHESTS, OTHERS = 10_000, 29, 3
 SELF_LABELLED = 9  # of a batch's chests, in the second half
-GRID = SIDE // 8
+GRID = INPUT_SIZE // 8
 
 
 def block(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
@@ -85,7 +85,7 @@ class BothWays(nn.Module):
 @torch.no_grad()
 def self_labelled(network: Locator, images: list[np.ndarray]) -> list[tuple]:
     """The boxes of the images in which the network finds the same with and without a mirror."""
-    inputs = torch.from_numpy(np.stack([network_input(image) for image in images]))[:, None]
+    inputs = torch.from_numpy(np.stack([locator_input(image) for image in images]))[:, None]
     plain, both = (
         torch.cat([model(part) for part in inputs.split(64)])[:, :8].view(-1, 2, 4).numpy()
         for model in (network.eval(), BothWays(network))
@@ -123,7 +123,7 @@ def main(data: Path, out: Path, held_out: int) -> None:
         schedule.step()
         if step % 250 == 0:
             print(f"step {step}: loss {loss.item():.3f}, {len(guessed)} self-labelled", flush=True)
-    example = (torch.zeros(1, 1, SIDE, SIDE),)
+    example = (torch.zeros(1, 1, INPUT_SIZE, INPUT_SIZE),)
     torch.onnx.export(BothWays(network).eval(), example, out, dynamo=False, opset_version=13)
 
 

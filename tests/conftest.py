@@ -11,15 +11,15 @@ import pytest
 import yaml
 from hypothesis import settings
 
+import cxr_ray
 from cxr_ray.catalog.task import label_matrix
 from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.path_check import SharedPaths
-from cxr_ray.demo.study import write_phantoms
+from cxr_ray.demo.study import phantom_files
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages.survey import require_runnable, survey
-from cxr_ray.study.file import load_study
-from cxr_ray.study.settings import Resources
-from cxr_ray.study.storage import Folder
+from cxr_ray.stages.catalog import catalog_study, require_trainable
+from cxr_ray.study.settings import ResourceSettings
+from cxr_ray.study.study_file import load_study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -31,18 +31,46 @@ REAL_DATA = ROOT.parent / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="needs ../shared/data")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "one_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.ray)
+
+
+def write_phantoms(folder, patients, size=128, seed=0):
+    for name, data in phantom_files(patients, size, seed).items():
+        touch(folder, name, content=data)
+
+
 @pytest.fixture(scope="session")
 def phantoms(tmp_path_factory):
     folder = tmp_path_factory.mktemp("phantoms")
-    write_phantoms(Folder(str(folder)), patients=48, size=64)
+    write_phantoms(folder, patients=48, size=64)
     return folder
 
 
 def new_cluster(terminal=None, **resources):
-    return Cluster(None, Resources(**resources), terminal or Terminal(), SharedPaths())
+    return Cluster(None, ResourceSettings(**resources), terminal or Terminal(), SharedPaths())
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """Tests that do not look into the store share it, so that the phantoms are prepared once."""
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(scope="session")
+def plain_study(phantoms, store):
+    return tiny_study(phantoms / "labels.csv", store)
+
+
+@pytest.fixture(scope="session")
+def plain_run(one_ray, plain_study, tmp_path_factory):
+    """A finished study, which no test may change."""
+    return cxr_ray.run(plain_study, tmp_path_factory.mktemp("plain")).folder
+
+
+@pytest.fixture(scope="session")
 def one_ray():
     with new_cluster() as cluster:
         cluster.nodes()
@@ -59,8 +87,11 @@ def tiny_study(table, store, **sections):
         "sources": {"ward": {"kind": "table", "path": str(table)}},
         "network": {"architecture": "tiny", "weights": "random"},
         "split": {"folds": 2},
-        "train": {"size": 32, "epochs": 2, "batch_size": 8},
+        "train": {"size": 32, "epochs": 2, "batch_size": 8, "precision": "float32"},
+        "prepare": {"precision": "float32"},
         "report": {"images": False},
+        # A worker takes longer to import PyTorch than to train, so one does all the runs.
+        "resources": {"cpus": 1, "runs_at_once": 1},
         "store": str(store),
     } | sections
 
@@ -84,8 +115,8 @@ def write_rows(path, rows):
 
 
 def checked(study, *overrides):
-    found = survey(load_study(study, overrides))
-    require_runnable(found.study, found.images)
+    found = catalog_study(load_study(study, overrides))
+    require_trainable(found.study, found.images)
     return found
 
 
@@ -113,7 +144,7 @@ def touch(root, *names, content=b""):
 
 
 def listed(kind, path, *overrides):
-    return survey(load_study({"sources": {"s": {"kind": kind, "path": path}}}, overrides))
+    return catalog_study(load_study({"sources": {"s": {"kind": kind, "path": path}}}, overrides))
 
 
 def labels(images, *classes):

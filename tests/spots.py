@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from cxr_ray.learning.examples import Examples
+from cxr_ray.learning.classifier import Classifier
+from cxr_ray.learning.criteria import Multilabel, Targets
+from cxr_ray.learning.dataset import Dataset
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import Training
-from cxr_ray.learning.network import Network
-from cxr_ray.learning.objectives import Multilabel
-from cxr_ray.learning.recipes import RECIPES
+from cxr_ray.recipes import RECIPES
 
 CPU = Hardware(torch.device("cpu"), "float32")
 
@@ -20,16 +20,18 @@ def spots(seed, count, side=32):
     for image, (top, left) in zip(pixels[1::2], rng.integers(4, 20, (count, 2)), strict=False):
         image[top : top + 8, left : left + 8] = 255
     pixels = pixels.repeat(side // 32, 1).repeat(side // 32, 2)
-    return Examples(pixels, torch.tensor(np.eye(2, dtype=np.int8)[primary]), torch.tensor(primary))
+    return Dataset(
+        pixels, Targets(torch.tensor(np.eye(2, dtype=np.int8)[primary]), torch.tensor(primary))
+    )
 
 
 def training(recipe="fast", epochs=3, rate=0.01, hardware=CPU, **changes):
     head = {"hidden": RECIPES[recipe].hidden, "dropout": RECIPES[recipe].dropout}
     return Training(
         **{
-            "network": Network("tiny", 2, hardware, **head),
+            "network": Classifier("tiny", 2, hardware, **head),
             "recipe": RECIPES[recipe].adjusted(epochs=epochs, learning_rate=rate, batch_size=8),
-            "objective": Multilabel(),
+            "criterion": Multilabel(),
             "train": spots(0, 65),  # one over a multiple of the batch size
             "val": spots(1, 16),
             "size": 32,

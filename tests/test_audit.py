@@ -10,22 +10,24 @@ from hypothesis import strategies as st
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from cxr_ray import read_image
+from cxr_ray.catalog.listing import used_images
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.cohort.folds import fold_numbers
-from cxr_ray.demo.phantoms import Anatomy, draw
-from cxr_ray.evaluation.audit import Tested as Part
-from cxr_ray.evaluation.audit import audit, gather_clues
-from cxr_ray.evaluation.draws import Draws
-from cxr_ray.evaluation.finding import Finding
+from cxr_ray.cohort.splits import fold_numbers
+from cxr_ray.demo.phantoms import Anatomy, draw_chest
+from cxr_ray.evaluation.audit import AuditedImages as Part
+from cxr_ray.evaluation.audit import audit
+from cxr_ray.evaluation.bootstrap import BootstrapSamples
+from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
+from cxr_ray.evaluation.shortcuts import fit_shortcut_probes
 from cxr_ray.evaluation.summary import summarise
-from cxr_ray.imaging.frame import frame_features
+from cxr_ray.imaging.border import border_features
 from cxr_ray.imaging.lungs import find_lungs
-from cxr_ray.imaging.markers import lung_fields
+from cxr_ray.imaging.markers import lung_field_mask
 from cxr_ray.report.tables import metric_table
-from cxr_ray.report.verdict import verdict
-from cxr_ray.stages.survey import cohort_of, used
-from cxr_ray.study.settings import Split
+from cxr_ray.report.verdict import make_verdict
+from cxr_ray.stages.catalog import make_cohort
+from cxr_ray.study.settings import SplitSettings
 
 COUNT = 600
 
@@ -39,17 +41,17 @@ def audited(labels, scores, images=None, frames=None, groups=None, **options):
     groups, sites = np.arange(count) if groups is None else groups, pd.factorize(images["site"])[0]
     images["group"] = groups
     cohort = Cohort(labels, groups, sites, np.full(count, -1), sites, groups < 0)
-    folds = fold_numbers(cohort, Split(folds=3))
+    folds = fold_numbers(cohort, SplitSettings(folds=3))
     runs = [
         Predictions(RunId(0, n, 0), rows, labels[rows], scores[rows], scores[rows] > 0.5)
         for n, rows in enumerate(np.flatnonzero(folds == n) for n in range(3))
     ]
     frames = np.random.default_rng(9).normal(size=(count, 20)) if frames is None else frames
-    draws = Draws.of(runs, groups, draws=300)
-    clues = gather_clues(images, cohort, frames, folds)
+    draws = BootstrapSamples.draw(runs, groups, count=300)
+    clues = fit_shortcut_probes(images, cohort, frames, folds)
     found, confounded = audit(Part(runs, draws), classes, images, clues, **options)
     metrics = summarise(runs, draws, classes, confounded=confounded).metrics
-    return found, found.audit.set_index(["class", "check"]), metrics
+    return found, found.checks.set_index(["class", "check"]), metrics
 
 
 def two_hospitals(rng, at_the_other=0.03):
@@ -73,8 +75,8 @@ def test_within_source_auroc_counts_exactly_the_pairs_from_one_source(seed):
     )
     scores = rng.random((60, 1)).round(1)
     runs = [Predictions(RunId(0, 0, 0), np.arange(60), labels, scores, scores > 0.5)]
-    draws = Draws.of(runs, groups, draws=2)
-    for draw_, found in enumerate(Finding(runs, 0, draws).auroc(sites)[0]):
+    draws = BootstrapSamples.draw(runs, groups, count=2)
+    for draw_, found in enumerate(ClassPredictions(runs, 0, draws).auroc(sites)[0]):
         weights = draws.weights_GD[draws.groups_N, draw_]
         pairs = (
             (labels == 1) * (labels == 0).T * (sites[:, None] == sites) * np.outer(weights, weights)
@@ -102,7 +104,7 @@ def test_a_model_that_knows_only_the_hospital_gets_no_figure():
     )
     assert rows["classes"]["mean", "auroc_pooled"] == "A|B"
     assert "0." not in " ".join(metric_table(metrics, "auroc").loc["A"])
-    assert verdict(metrics, found).headline == "The model is not shown to use the lungs for A."
+    assert make_verdict(metrics, found).headline == "The model is not shown to use the lungs for A."
     assert found.subgroups[found.subgroups["class"] == "A"]["auroc"].max() < 0.7
 
 
@@ -116,7 +118,7 @@ def test_a_model_that_beats_both_probes_leads_with_its_within_source_figure():
     assert list(auroc["mean"]) == pytest.approx([within["value"]] * 2)
     assert list(auroc["ci_low"]) == pytest.approx([within["ci_low"]] * 2)
     assert 0.7 < within["value"] < checks["value"]["A", "pooled"] - 0.05
-    assert "Use that figure" in verdict(metrics, found).points[0]
+    assert "Use that figure" in make_verdict(metrics, found).points[0]
 
 
 @pytest.mark.parametrize("clue", ["view", "frame"])
@@ -148,15 +150,15 @@ def test_a_source_needs_ten_patients_of_each_label_however_many_films(patients, 
 
 def test_a_split_by_image_cannot_show_that_the_lungs_are_used():
     special, first, _, images = two_hospitals(np.random.default_rng(1))
-    found, _, metrics = audited([first], [1.0 * special + first], images, leaky=True)
+    found, _, metrics = audited([first], [1.0 * special + first], images, split_by_image=True)
     assert metrics[metrics["metric"] == "auroc"]["mean"].isna().all()
-    assert "Split by image" in verdict(metrics, found).points[0]
+    assert "Split by image" in make_verdict(metrics, found).points[0]
 
 
 def test_a_split_by_image_is_not_said_to_be_behind_probes_that_it_beats():
     labels = np.arange(COUNT) % 3 == 0
-    found, _, metrics = audited([labels], [labels * 1.0], leaky=True)
-    assert "not clearly better" not in " ".join(verdict(metrics, found).points)
+    found, _, metrics = audited([labels], [labels * 1.0], split_by_image=True)
+    assert "not clearly better" not in " ".join(make_verdict(metrics, found).points)
 
 
 def test_exclusive_classes_do_not_profit_from_a_confounded_one():
@@ -176,10 +178,10 @@ def test_a_perfect_probe_never_gets_a_calm_verdict():
     few = np.arange(100) < 7
     frames = np.column_stack([few, np.random.default_rng(0).normal(size=100)])
     found, checks, metrics = audited([few], [few * 1.0], frames=frames)
-    assert checks["confounded"].all() and verdict(metrics, found).alarming
+    assert checks["confounded"].all() and make_verdict(metrics, found).alarming
     half = np.arange(100) < 50
     found, _, metrics = audited([half], [half * 1.0], {"view": np.where(half, "AP", "PA")})
-    assert verdict(metrics, found).headline.startswith("Source, view, age and sex predict A")
+    assert make_verdict(metrics, found).headline.startswith("Source, view, age and sex predict A")
 
 
 def test_one_patients_free_text_names_no_subgroup():
@@ -210,7 +212,7 @@ def test_subgroups_have_their_counts_and_the_worst_is_the_worst_large_one():
     assert row["miss_rate_low"] < row["miss_rate"] < row["miss_rate_high"]
     assert table["auroc"]["age", "under 18"] == 0 and not table["judged"]["age", "under 18"]
     assert set(checks["detail"]["A"][["worst_group_auroc", "worst_group_miss_rate"]]) == {"sex: F"}
-    assert "(sex: F)" in verdict(metrics, found).points[-1]
+    assert "(sex: F)" in make_verdict(metrics, found).points[-1]
     bands = table.loc["severity"]
     assert [int(name.split("–")[0]) for name in bands.index] == sorted(
         int(name.split("–")[0]) for name in bands.index
@@ -232,14 +234,16 @@ def test_calibration_error_is_small_only_for_true_probabilities():
 
 def test_the_frame_holds_nothing_of_the_lungs():
     rng = np.random.default_rng(0)
-    film = draw(Anatomy.random(rng), [], rng, 160)
-    lungs = find_lungs(film)._replace(edges_24=np.array([[0, 0, 0.45, 0.97], [0.55, 0.02, 1, 1]]))
+    film = draw_chest(Anatomy.random(rng), [], rng, 160)
+    lungs = find_lungs(film)._replace(boxes_24=np.array([[0, 0, 0.45, 0.97], [0.55, 0.02, 1, 1]]))
     changed = np.where(
-        lung_fields(lungs.each(0), film.shape), rng.integers(256, size=film.shape), film
+        lung_field_mask(lungs.separate_boxes(0), film.shape),
+        rng.integers(256, size=film.shape),
+        film,
     )
-    assert lungs.is_chest and np.isfinite(frame_features(film, lungs)).all()
+    assert lungs.is_chest and np.isfinite(border_features(film, lungs)).all()
     np.testing.assert_array_equal(
-        frame_features(changed.astype(np.uint8), lungs), frame_features(film, lungs)
+        border_features(changed.astype(np.uint8), lungs), border_features(film, lungs)
     )
 
 
@@ -248,12 +252,12 @@ def test_a_corner_mark_in_a_single_source_is_caught(mark):
     rng = np.random.default_rng(5)
     labels, frames = np.arange(150) % 3 == 0, []
     for label in labels:
-        film = draw(Anatomy.random(rng), ["Effusion"] * int(label), rng, 128)
+        film = draw_chest(Anatomy.random(rng), ["Effusion"] * int(label), rng, 128)
         if label and mark == "square":
             film[-7:-2, 2:7] = 255
         if label and mark == "letter":
             cv2.putText(film, "R", (int(rng.integers(104, 116)), 20), 0, 0.4, 255)
-        frames.append(frame_features(film, find_lungs(film)))
+        frames.append(border_features(film, find_lungs(film)))
     _, checks, metrics = audited([labels], [labels * 1.0], frames=np.array(frames))
     assert checks["confounded"].all() == (checks["value"]["A", "border"] > 0.9) == bool(mark)
     assert metrics[metrics["metric"] == "auroc"]["mean"].isna().all() == bool(mark)
@@ -277,10 +281,10 @@ def test_the_real_mixes_are_caught_and_nih_effusion_is_not(other, finding, as_on
         for name, label in (("nih", "Adult"), ("kermany", "Child")):
             sources[name]["filter"] = {"label": "No Finding", "relabel": label}
     found = checked({"sources": sources, "task": {"classes": [finding], "most_per_class": 300}})
-    images = used(found.images)
-    cohort = cohort_of(found.study, found.images)
+    images = used_images(found.images)
+    cohort = make_cohort(found.study, found.images)
     frames = np.array(
-        [frame_features(film, find_lungs(film)) for film in map(read_image, images["path"])]
+        [border_features(film, find_lungs(film)) for film in map(read_image, images["path"])]
     )
     about = {"site": "one" if as_one_source else images["site"]}
     _, checks, _ = audited(

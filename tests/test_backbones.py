@@ -13,11 +13,11 @@ from spots import CPU, spots, training
 import cxr_ray
 from cxr_ray import InputError
 from cxr_ray.learning import inference
+from cxr_ray.learning.classifier import Classifier
 from cxr_ray.learning.loop import fit
-from cxr_ray.learning.network import Network, pretrained
-from cxr_ray.learning.recipes import FEW_IMAGES, RECIPES
-from cxr_ray.stages.survey import resolved
-from cxr_ray.study.file import load_study, with_settings
+from cxr_ray.recipes import RECIPES, SMALL_STUDY_IMAGES
+from cxr_ray.stages.catalog import settle_defaults
+from cxr_ray.study.study_file import load_study, with_settings
 
 SOURCE = {"sources": {"nih": {"path": "nih"}}}
 
@@ -31,7 +31,7 @@ def test_embeddings_are_the_mean_of_timms_own_features(name):
     if features.ndim == 3:
         features = features[:, reference.num_prefix_tokens :]
     axes = {"test_vit3": 1, "test_mambaout": (1, 2)}.get(name, (2, 3))
-    found = inference.embeddings(pretrained(name, weights, 1, CPU), pixels, 160)
+    found = inference.embeddings(Classifier(name, 1, CPU).load_backbone(weights), pixels, 160)
     torch.testing.assert_close(found, features.mean(axes), rtol=1e-3, atol=1e-4)
 
 
@@ -43,7 +43,7 @@ def test_embeddings_are_the_mean_of_timms_own_features(name):
     ],
 )
 def test_frozen_stages_keep_their_weights(name, frozen, trained):
-    network = Network(name, 2, CPU)
+    network = Classifier(name, 2, CPU)
     before = {key: tensor.clone() for key, tensor in network.features.state_dict().items()}
     recipe = RECIPES["fast"].adjusted(epochs=1, frozen_stages=2)
     fit(dataclasses.replace(training(network=network), recipe=recipe))
@@ -55,15 +55,15 @@ def test_frozen_stages_keep_their_weights(name, frozen, trained):
 @pytest.mark.parametrize(
     ("images", "settings", "expected"),
     [
-        (FEW_IMAGES - 1, [], (5, 2, 1)),
-        (FEW_IMAGES, [], (8, 0, 0.6)),
+        (SMALL_STUDY_IMAGES - 1, [], (5, 2, 1)),
+        (SMALL_STUDY_IMAGES, [], (8, 0, 0.6)),
         (100, ["network.weights=random"], (8, 0, 0.6)),
         (100, ["train.recipe=varpedis"], (100, 0, 1)),
         (100, ["train.frozen_stages=0"], (5, 0, 1)),
     ],
 )
 def test_fast_follows_the_number_of_images(images, settings, expected):
-    train = resolved(load_study(SOURCE, settings), ("Mass",), images).train
+    train = settle_defaults(load_study(SOURCE, settings), ("Mass",), images).train
     assert (train.epochs, train.frozen_stages, train.grow_from) == expected
 
 
@@ -74,10 +74,10 @@ def test_one_setting_names_both_a_network_and_its_weights():
         for study in (load_study(SOURCE, [f"network.{name}={value}"]), searched):
             assert study.network.model_dump() == expected
     with pytest.raises(InputError, match="nearest is resnet18"):
-        Network("rsnet18", 1, CPU)
+        Classifier("rsnet18", 1, CPU)
 
 
-def test_a_study_trains_one_network_embeds_with_another_and_predicts(phantoms, tmp_path):
+def test_a_study_trains_one_network_embeds_with_another_and_predicts(one_ray, phantoms, tmp_path):
     weights = {f"module.{k}": v for k, v in timm.create_model("test_vit").state_dict().items()}
     torch.save({"state_dict": weights}, tmp_path / "own.pth")
     study = tiny_study(

@@ -6,8 +6,8 @@ import xlsxwriter
 from conftest import checked, labels, listed, touch
 
 from cxr_ray import InputError
-from cxr_ray.catalog.stored import to_table
-from cxr_ray.stages.survey import used
+from cxr_ray.catalog.images_file import images_to_arrow
+from cxr_ray.catalog.listing import used_images
 
 TABLE = """path,labels,patient,view,age,sex
 im/a.png,Effusion|Mass,007,PA,57,F
@@ -60,13 +60,15 @@ def test_a_source_can_rule_out_more(tmp_path):
     ],
 )
 def test_a_table_reads_the_same_as_people_save_it(tmp_path, saved):
-    assert to_table(table(tmp_path, saved).images) == to_table(table(tmp_path, TABLE).images)
+    assert images_to_arrow(table(tmp_path, saved).images) == images_to_arrow(
+        table(tmp_path, TABLE).images
+    )
 
 
 def test_spellings_of_a_users_finding_are_one_class(tmp_path):
     found = table(tmp_path, TABLE + "im/f.png,RIB  FRACTURE,11\n", "task.classes=[rib_fracture]")
     assert found.study.classes == ("Rib fracture",)
-    assert labels(used(found.images), "Rib fracture") == [[0], [0], [1], [1]]
+    assert labels(used_images(found.images), "Rib fracture") == [[0], [0], [1], [1]]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_a_class_that_cannot_be_learned_is_refused(tmp_path, classes, message):
 def test_a_multiclass_task_says_what_it_leaves_out(tmp_path):
     task = ["task.kind=multiclass", "task.classes=[Effusion, Mass, Normal]"]
     found = table(tmp_path, TABLE, *task)
-    assert labels(used(found.images), *found.study.classes) == [[1, 1, 0], [0, 0, 1]]
+    assert labels(used_images(found.images), *found.study.classes) == [[1, 1, 0], [0, 0, 1]]
     assert found.images["excluded"][2] == "in none of the study's classes"
     strict = table(tmp_path, TABLE, *task, "task.several_findings=exclude")
     assert strict.images["excluded"][0] == "several findings"
@@ -158,7 +160,9 @@ im/e.png,10,L,4,F,0,1,0,6
 
 
 def test_a_column_per_finding_reads_as_a_labels_column(tmp_path):
-    assert to_table(table(tmp_path, WIDE).images) == to_table(table(tmp_path, TABLE).images)
+    assert images_to_arrow(table(tmp_path, WIDE).images) == images_to_arrow(
+        table(tmp_path, TABLE).images
+    )
     partly = table(tmp_path, WIDE.replace("0,0,0,3", "0,-1,,3")).images
     assert labels(partly, "Effusion", "Mass", "Rib fracture", "No Finding")[1] == [0, -1, -1, -1]
 
@@ -178,14 +182,14 @@ def test_doubtful_columns_are_refused(tmp_path, text, message):
 
 @pytest.mark.parametrize("text", [TABLE, WIDE])
 def test_excel_and_parquet_read_as_csv(tmp_path, text):
-    expected = to_table(table(tmp_path, text).images)
+    expected = images_to_arrow(table(tmp_path, text).images)
     frame = pd.read_csv(tmp_path / "t.csv", dtype={"patient": str})
     frame.to_parquet(tmp_path / "t.parquet")
     with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as book:
         pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About")
         frame.to_excel(book, sheet_name="Images", startrow=2, startcol=1, index=False)
     for name in ("t.parquet", "t.xlsx"):
-        assert to_table(listed("table", tmp_path / name).images) == expected
+        assert images_to_arrow(listed("table", tmp_path / name).images) == expected
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-99])
         with pytest.raises(InputError, match="not a whole"):
             listed("table", tmp_path / name)

@@ -32,12 +32,14 @@ from servers import RAY, TIMEOUT, RayNodes, S3Server, eventually, family, free_p
 
 import cxr_ray
 from cxr_ray import InputError
-from cxr_ray.stages.training.one_run import _latest
-from cxr_ray.study import lock, places
-from cxr_ray.study.folder import claim
-from cxr_ray.study.storage import Folder
-from cxr_ray.study.store import Shelf
+from cxr_ray.stages.training.worker import latest_checkpoint
+from cxr_ray.storage import lock, paths
+from cxr_ray.storage.array_cache import ArrayCache
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.tables import from_parquet
+from cxr_ray.study.run_folder import claim_folder
 
+pytestmark = pytest.mark.slow
 EPOCHS = 30
 needs_weed = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS; see .ci/run")
 CAN_MOUNT = subprocess.run("unshare --mount true", shell=True, capture_output=True).returncode == 0
@@ -123,7 +125,9 @@ def reached(process, out, epoch):
 
 def saved_epochs(out):
     """By their durations: an epoch that was trained again would have taken another time."""
-    snapshots = [_latest(Folder(str(path))) for path in out.glob(".cxr-ray/checkpoints/*")]
+    snapshots = [
+        latest_checkpoint(Folder(str(path))) for path in out.glob(".cxr-ray/checkpoints/*")
+    ]
     return {round(epoch.seconds, 9) for s in snapshots if s for epoch in s.history}
 
 
@@ -136,7 +140,7 @@ def assert_same(out, undisturbed):
     for name in ("splits.parquet", "predictions.parquet"):
         expected = pd.read_parquet(undisturbed / name)
         pd.testing.assert_frame_equal(
-            folder.read_table(name).to_pandas(), expected, check_exact=True
+            from_parquet(folder.read(name)).to_pandas(), expected, check_exact=True
         )
     assert folder.read("metrics.csv") == (undisturbed / "metrics.csv").read_bytes()
     assert not (folder / ".cxr-ray/checkpoints").names()
@@ -154,7 +158,6 @@ def test_a_submitted_job_on_s3_uses_both_workers_and_gives_the_single_node_resul
         "sources": source,
         "store": "s3://studies/store",
         "task": {},
-        "prepare": {},
     }
     options = [w for name, value in settings.items() for w in ("--set", f"{name}={yaml_of(value)}")]
     submit = [RAY, "job", "submit", "--address", f"http://127.0.0.1:{nodes.dashboard}"]
@@ -170,8 +173,8 @@ def test_a_submitted_job_on_s3_uses_both_workers_and_gives_the_single_node_resul
     )
     assert_same("s3://studies/run", undisturbed)
 
-    (shelf,) = [name for name in Folder("s3://studies/store").names() if name.startswith("pixels")]
-    shards = {n for n in Folder(f"s3://studies/store/{shelf}").names() if n.endswith(".bin")}
+    (cache,) = [name for name in Folder("s3://studies/store").names() if name.startswith("pixels")]
+    shards = {n for n in Folder(f"s3://studies/store/{cache}").names() if n.endswith(".bin")}
     for home in nodes.workers.values():
         assert shards <= {path.name for path in home.glob("cxr-ray/fetched/*")}
 
@@ -199,12 +202,12 @@ def yaml_of(value):
 @needs_weed
 def test_on_s3_one_command_holds_a_folder_and_a_killed_ones_lease_runs_out(s3, monkeypatch):
     held = "s3://studies/held"
-    with claim(held), pytest.raises(InputError, match="in use"), claim(held):
+    with claim_folder(held), pytest.raises(InputError, match="in use"), claim_folder(held):
         pass
     leases = Folder("s3://studies/held/.cxr-ray/leases")
     leases.write("killed", b"")
-    monkeypatch.setattr(lock, "SECONDS_OF_A_LEASE", 3)
-    with claim("s3://studies/held"):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 3)
+    with claim_folder("s3://studies/held"):
         assert len(leases.names()) == 1 and "killed" not in leases.names()
     assert not leases.names()
 
@@ -212,14 +215,16 @@ def test_on_s3_one_command_holds_a_folder_and_a_killed_ones_lease_runs_out(s3, m
 @needs_weed
 def test_a_node_fetches_a_shard_once(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    shelf, fetched, mapped = Shelf(Folder("s3://studies/shelf")), [], Folder.mapped
+    cache, fetched, mapped = ArrayCache(Folder("s3://studies/cache")), [], Folder.read_buffer
     for name in "ab":
-        shelf.put([name], np.full((1, 9), ord(name)))
-    monkeypatch.setattr(Folder, "mapped", lambda f, n: fetched.append(f.at(n)) or mapped(f, n))
+        cache.put({name: np.full(9, ord(name))})
+    monkeypatch.setattr(
+        Folder, "read_buffer", lambda f, n: fetched.append(f.path_of(n)) or mapped(f, n)
+    )
     with ThreadPoolExecutor(4) as pool:
-        firsts = pool.map(lambda _: shelf.get(["a", "b"])[:1][0, 0], range(8))
+        firsts = pool.map(lambda _: cache.get(["a", "b"])[:1][0, 0], range(8))
         assert set(firsts) == {ord("a")}
-    assert sum(places.is_remote(path) and path.endswith(".bin") for path in fetched) == 1
+    assert sum(paths.is_remote(path) and path.endswith(".bin") for path in fetched) == 1
 
 
 @needs_weed
@@ -238,7 +243,7 @@ def test_published_layouts_are_listed_from_s3_as_from_a_disk(s3, tmp_path):
         Folder("s3://studies/layouts").write(str(path.relative_to(tmp_path)), path.read_bytes())
     for kind in ("nih", "dicom"):
         remote, local = (
-            listed(kind, f"{root}/{kind}").images.drop(columns=["path", "origin"])
+            listed(kind, f"{root}/{kind}").images.drop(columns=["path", "location"])
             for root in ("s3://studies/layouts", tmp_path)
         )
         pd.testing.assert_frame_equal(remote, local)
@@ -264,7 +269,7 @@ def test_two_workers_share_each_run_and_survive_the_loss_of_one(start, nodes, tm
 def test_killed_workers_and_a_lost_node_change_nothing(start, nodes, undisturbed, tmp_path):
     out, store = tmp_path / "out", tmp_path / "store"
     process = start(f"store={store}")
-    eventually(lambda: stamps(store, "sketches-*/*.json"), every=0.01)
+    eventually(lambda: stamps(store, "thumbnails-*/*.json"), every=0.01)
     kill(eventually(lambda: nodes.busy("MapWorker")))
     stored = stamps(store, "*.bin")
     reached(process, out, 3)
@@ -296,7 +301,7 @@ def test_predict_survives_a_killed_worker(nodes, undisturbed, phantoms, tmp_path
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_driver_goes_on_even_from_cut_off_files(
+def test_a_stopped_driver_goes_on_even_from_damaged_files(
     start, nodes, values, undisturbed, tmp_path, stop
 ):
     out, store = tmp_path / "out", shutil.copytree(values["store"], tmp_path / "store")
@@ -312,7 +317,9 @@ def test_a_stopped_driver_goes_on_even_from_cut_off_files(
     folder = max(out.glob(".cxr-ray/checkpoints/*"), key=lambda path: sorted(os.listdir(path)))
     assert len(list(folder.glob("*.safetensors"))) <= 3
     before = saved_epochs(out)
-    os.truncate(max(folder.glob("*.safetensors")), 1000)
+    newest = max(folder.glob("*.safetensors"))
+    data = newest.read_bytes()
+    newest.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
     os.truncate(next(store.glob("pixels-*/*.bin")), 1000)
     kept = saved_epochs(out)
     assert len(before - kept) <= 1 and len(kept) >= 3

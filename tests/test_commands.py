@@ -13,18 +13,19 @@ import pandas as pd
 import psutil
 import pytest
 from conftest import command, command_line, save_study, tiny_study
+from typer.testing import CliRunner
+
+from cxr_ray.cli import app
 
 TIMEOUT = 600
+starts_ray = pytest.mark.ray
 
 
 @pytest.fixture(scope="module")
 def study(phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
-    train = {"size": 32, "epochs": 25, "batch_size": 8}
     select = {"method": "varpedis"}
-    values = tiny_study(
-        phantoms / "labels.csv", root / "store", train=train, select=select, report={}
-    )
+    values = tiny_study(phantoms / "labels.csv", root / "store", select=select, report={})
     return save_study(root / "study.yaml", values)
 
 
@@ -68,6 +69,7 @@ def survivors(processes):
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
+@starts_ray
 def test_our_ray_stays_on_loopback_calls_nobody_and_leaves_nothing(watched):
     addresses = [ip_address(text.removeprefix("::ffff:")) for text in watched["addresses"]]
     assert addresses and all(address.is_loopback for address in addresses), addresses
@@ -77,6 +79,7 @@ def test_our_ray_stays_on_loopback_calls_nobody_and_leaves_nothing(watched):
     assert not survivors(watched["family"])
 
 
+@starts_ray
 def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched):
     stages = {line.split(":")[0] for line in watched["err"].splitlines()}
     assert stages == {
@@ -96,8 +99,10 @@ def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@starts_ray
 def test_an_interrupted_command_leaves_no_process(watched, study, tmp_path, stop):
-    arguments = ("run", study, "--out", tmp_path)
+    settings = ("--set", "train.epochs=500", "--set", "select.method=all")
+    arguments = ("run", study, "--out", tmp_path, *settings)
     process = psutil.Popen(command_line(*arguments), stderr=subprocess.PIPE, text=True)
     checkpoints = tmp_path / ".cxr-ray/checkpoints"
     while not any(path.stem > "000002" for path in checkpoints.glob("*/*.json")):
@@ -135,19 +140,24 @@ def test_bad_input_gets_one_line_and_status_2_before_any_work(study, tmp_path, o
     assert not (tmp_path / "out").exists()
 
 
-def test_the_demo_says_that_it_is_synthetic_and_shuffled_labels_give_chance(tmp_path):
-    tiny = ["network={architecture: tiny, weights: random}", f"store={tmp_path}/store"]
-    tiny += [
-        "train.learning_rate=0.01",
-        "train.epochs=12",
+def test_the_demo_says_that_it_is_synthetic_and_shuffled_labels_give_chance(
+    one_ray, store, tmp_path
+):
+    tiny = [
+        "network={architecture: tiny, weights: random}",
+        "train={size: 32, epochs: 10, batch_size: 16, learning_rate: 0.01, precision: float32}",
+        "split.folds=2",
         "select.method=all",
+        "prepare.duplicates=identical",
         "report.images=false",
+        "resources={cpus: 1, runs_at_once: 1}",
+        f"store={store}",
     ]
     settings = [word for override in tiny for word in ("--set", override)]
     means = {}
     for name, flags in (("true", []), ("shuffled", ["--shuffle-labels"])):
-        result = command("demo", "--out", tmp_path / name, *settings, *flags, timeout=TIMEOUT)
-        assert "synthetic" in result.stdout, result.stderr
+        result = CliRunner().invoke(app, ["demo", "--out", str(tmp_path / name), *settings, *flags])
+        assert "synthetic" in result.stdout, result.exception
         assert "synthetic" in (tmp_path / name / "report.html").read_text()
         metrics = pd.read_csv(tmp_path / name / "metrics.csv").set_index(["class", "metric"])
         assert not pd.read_csv(tmp_path / name / "audit.csv")["confounded"].any()

@@ -11,12 +11,12 @@ from conftest import REAL_DATA, dicom, needs_real_data
 from PIL import Image
 
 import cxr_ray
-from cxr_ray.demo.phantoms import Anatomy, draw
+from cxr_ray.demo.phantoms import Anatomy, draw_chest
 from cxr_ray.imaging.decode import decode
-from cxr_ray.imaging.limits import UnreadableImage
+from cxr_ray.imaging.file_checks import UnreadableImage
 
 RNG = np.random.default_rng(0)
-CLEAN = draw(Anatomy.random(RNG), ["Effusion"], RNG, 96)[:, :80]
+CLEAN = draw_chest(Anatomy.random(RNG), ["Effusion"], RNG, 96)[:, :80]
 TWELVE = np.rint(CLEAN / 255 * 4095).astype(np.uint16)
 SIGNED = TWELVE.astype(np.int16) - 2048
 
@@ -48,7 +48,7 @@ SAME = {
     "rgb": saved(Image.fromarray(CLEAN).convert("RGB")),
     "rgba": saved(Image.fromarray(CLEAN).convert("RGBA")),
     "grey and alpha": saved(Image.fromarray(CLEAN).convert("LA")),
-    "palette": saved(Image.fromarray(CLEAN).convert("RGB").quantize(256)),
+    "palette": saved(Image.fromarray(CLEAN).convert("P").remap_palette(list(range(255, -1, -1)))),
     "16-bit": saved(CLEAN.astype(np.uint16) * 257),
     "12-in-16": saved(TWELVE),
     "16-bit rgb": cv2.imencode(".png", np.dstack([CLEAN.astype(np.uint16) * 257] * 3))[1].tobytes(),

@@ -1,7 +1,6 @@
 """The files that start clusters, against their published schemas."""
 
 import json
-import os
 import subprocess
 import tomllib
 from importlib import resources
@@ -16,8 +15,8 @@ from packaging.requirements import Requirement
 from ray.runtime_env import RuntimeEnv
 
 from cxr_ray import InputError
-from cxr_ray.study.file import load_study
-from cxr_ray.study.folder import claim
+from cxr_ray.study.run_folder import claim_folder
+from cxr_ray.study.study_file import load_study
 
 CLUSTER, JOB, ENVIRONMENT = (
     yaml.safe_load((ROOT / name).read_text())
@@ -47,11 +46,40 @@ def test_the_rayjobs_pods_fit_the_schema_of_kubernetes(pod):
         kubernetes_validate.validate(whole | {"spec": pod["spec"] | {"image": ""}}, "1.33", True)
 
 
-@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="needs KubeRay's ray.io_rayjobs.yaml")
-def test_the_rayjob_fits_the_schema_of_kuberay():
-    with open(os.environ["KUBERAY_CRD"]) as file:
-        (version,) = [v for v in yaml.safe_load(file)["spec"]["versions"] if v["name"] == "v1"]
-    jsonschema.validate(JOB, version["schema"]["openAPIV3Schema"])
+def fields(*required, **types):
+    return {"properties": types, "required": list(required), "additionalProperties": False}
+
+
+TEXT, NUMBER, FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
+GROUP = {"template": {}, "rayStartParams": {"additionalProperties": TEXT}}
+REPLICAS = dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), NUMBER)
+# KubeRay's schema is in no package. These are the fields that we use, with the types that they have
+# in its ray-operator/apis/ray/v1. Look a field up there before you add it.
+RAYJOB_SPEC = fields(
+    entrypoint=TEXT,
+    runtimeEnvYAML=TEXT,
+    backoffLimit=NUMBER,
+    shutdownAfterJobFinishes=FLAG,
+    rayClusterSpec=fields(
+        "headGroupSpec",
+        rayVersion=TEXT,
+        authOptions=fields(mode={"enum": ["disabled", "token"]}),
+        enableInTreeAutoscaling=FLAG,
+        autoscalerOptions=fields(version={"enum": ["v1", "v2"]}, idleTimeoutSeconds=NUMBER),
+        headGroupSpec=fields("template", serviceType=TEXT, **GROUP),
+        workerGroupSpecs={
+            "items": fields("groupName", "template", groupName=TEXT, **REPLICAS, **GROUP)
+        },
+    ),
+)
+
+
+def test_the_rayjob_has_only_kuberays_fields_with_their_types():
+    assert (JOB["apiVersion"], JOB["kind"]) == ("ray.io/v1", "RayJob")
+    jsonschema.validate(JOB["spec"], RAYJOB_SPEC)
+    for mistake in ({"runtimeEnv": "pip: []"}, {"backoffLimit": "3"}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(JOB["spec"] | mistake, RAYJOB_SPEC)
 
 
 def test_both_runtime_environments_are_valid_and_alike():
@@ -104,7 +132,7 @@ def test_credentials_in_a_path_are_refused_and_never_repeated(url):
         lambda: load_study(source | {"store": url}),
         lambda: load_study(source | {"stor": url}),
         lambda: load_study(source, [f"sources.nih.pth={url}"]),
-        lambda: claim(url).__enter__(),
+        lambda: claim_folder(url).__enter__(),
     ):
         with pytest.raises(InputError, match="AWS_ACCESS_KEY_ID") as refusal:
             attempt()
@@ -113,5 +141,5 @@ def test_credentials_in_a_path_are_refused_and_never_repeated(url):
 
 def test_a_run_folder_that_ray_would_delete_with_the_job_is_refused(tmp_path):
     out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/runs/first"
-    with pytest.raises(InputError, match="deletes"), claim(out):
+    with pytest.raises(InputError, match="deletes"), claim_folder(out):
         pass

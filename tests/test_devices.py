@@ -10,12 +10,12 @@ from cxr_ray.cluster.placement import (
     gpu_share,
     place,
 )
-from cxr_ray.gpus import Gpu, NvidiaCard, explain_nvidia_problem
-from cxr_ray.study.settings import Resources
+from cxr_ray.gpus import NvidiaGpu, UsableGpu, explain_nvidia_problem
+from cxr_ray.study.settings import ResourceSettings
 
 GPU_NODES = [Node(4, 0, 16e9), Node(32, 4, 64e9), Node(32, 4, 64e9)]
-H100 = Gpu("cuda", 78e9, 132)
-T4 = Gpu("cuda", 15e9, 40)
+H100 = UsableGpu("cuda", 78e9, 132)
+T4 = UsableGpu("cuda", 15e9, 40)
 BATCH_32 = TrainingDemand(memory=6e9, pixels_per_batch=32 * 224**2)
 CUDA_13 = ("13.0", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"])
 CUDA_12 = ("12.6", ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"])
@@ -37,7 +37,7 @@ CUDA_12 = ("12.6", ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90
     ],
 )
 def test_placement_fills_what_memory_and_the_settings_allow(nodes, runs, wanted, expected):
-    assert place(nodes, runs, 4e9, Resources(**wanted)) == expected
+    assert place(nodes, runs, 4e9, ResourceSettings(**wanted)) == expected
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_placement_fills_what_memory_and_the_settings_allow(nodes, runs, wanted,
     ],
 )
 def test_runs_share_a_card_as_far_as_it_has_room_and_they_finish_sooner(node, gpu, runs, expected):
-    assert choose_runs_per_gpu([node], gpu, runs, BATCH_32, Resources()) == expected
+    assert choose_runs_per_gpu([node], gpu, runs, BATCH_32, ResourceSettings()) == expected
 
 
 @pytest.mark.parametrize("runs", range(1, 9))
@@ -74,7 +74,7 @@ def test_a_share_of_a_card_lets_exactly_its_runs_fit(runs):
     ],
 )
 def test_an_unusable_card_gets_its_cause_and_a_remedy(capability, driver, build, cause, remedy):
-    problem = explain_nvidia_problem(NvidiaCard("Card", capability, driver), *build)
+    problem = explain_nvidia_problem(NvidiaGpu("Card", capability, driver), *build)
     assert cause in problem and remedy in problem
 
 
@@ -83,4 +83,4 @@ def test_an_unusable_card_gets_its_cause_and_a_remedy(capability, driver, build,
     [(90, 580, CUDA_13), (89, 590, CUDA_13), (130, 600, CUDA_13), (61, 535, CUDA_12)],
 )
 def test_a_usable_card_gets_no_advice(capability, driver, build):
-    assert explain_nvidia_problem(NvidiaCard("Card", capability, driver), *build) is None
+    assert explain_nvidia_problem(NvidiaGpu("Card", capability, driver), *build) is None

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from cxr_ray.evaluation.differences import differences
+from cxr_ray.evaluation.differences import paired_differences
 from cxr_ray.evaluation.predictions import Predictions, RunId
 
 COUNT = 400
@@ -19,7 +19,7 @@ IMAGES = pd.DataFrame(
 def model(*strengths):
     """A training for each strength of the signal."""
     return [
-        Predictions.of_scores(
+        Predictions.without_decisions(
             RunId(0, 0, seed), np.arange(COUNT), LABELS, strength * LABELS + NOISE
         )
         for seed, strength in enumerate(strengths)
@@ -27,7 +27,7 @@ def model(*strengths):
 
 
 def second(first, other, images=IMAGES, **options):
-    table = differences({"a": first, "b": other}, images, ["A", "B"], **options)
+    table = paired_differences({"a": first, "b": other}, images, ["A", "B"], **options)
     return table[table["run"] == "b"].set_index("class")
 
 

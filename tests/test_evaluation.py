@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from cxr_ray.evaluation.decisions import calls, choose_thresholds
-from cxr_ray.evaluation.draws import Draws, resample
+from cxr_ray.evaluation.bootstrap import BootstrapSamples, bootstrap_weights
 from cxr_ray.evaluation.metrics import METRICS, class_metrics
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.summary import summarise
+from cxr_ray.evaluation.thresholds import choose_thresholds, decide
 
 
 def by_sklearn(truth, scores, called):
@@ -39,7 +39,7 @@ def noisy_runs(seed, count=120, folds=3, classes=2):
 
 
 def auroc(runs, groups, classes="AB"):
-    metrics = summarise(runs, Draws.of(runs, groups, draws=300), classes).metrics
+    metrics = summarise(runs, BootstrapSamples.draw(runs, groups, count=300), classes).metrics
     return metrics[metrics["metric"] == "auroc"].set_index("class")
 
 
@@ -48,7 +48,7 @@ def test_every_metric_of_every_draw_is_scikit_learns_on_the_resampled_images(see
     rng = np.random.default_rng(seed)
     truth, groups = rng.random(count) < 0.3, rng.integers(12, size=count)
     scores = (truth + rng.standard_normal(count)).round(digits)  # with ties
-    weights = resample(12, 2, seed)
+    weights = bootstrap_weights(12, 2, seed)
     values = class_metrics(truth, scores, scores > 0.8, groups, weights)
     for draw in range(3):
         rows = np.repeat(np.arange(count), weights[groups, draw].astype(int))
@@ -63,7 +63,7 @@ def test_every_metric_of_every_draw_is_scikit_learns_on_the_resampled_images(see
 def test_a_draw_resamples_groups_once_and_averages_the_folds():
     runs, groups = noisy_runs(0), np.arange(120) // 2
     draws = []
-    for weights in resample(60, 300, 0).T:
+    for weights in bootstrap_weights(60, 300, 0).T:
         folds = [
             sk.roc_auc_score(r.labels_NC[:, 0], r.scores_NC[:, 0], sample_weight=w)
             for r in runs
@@ -108,9 +108,9 @@ def test_a_fold_that_lacks_a_class_is_undefined_and_the_mean_names_its_classes()
     assert table.loc["C", ["mean", "std", "ci_low", "ci_high"]].isna().all()
     assert table["mean"]["mean"] == pytest.approx(table["mean"][["A", "B"]].mean())
     assert table["classes"]["mean"] == "A|B"
-    first = summarise(runs, Draws.of(runs, np.arange(120), draws=9), "ABC").by_run.query(
-        "fold == 0"
-    )
+    first = summarise(
+        runs, BootstrapSamples.draw(runs, np.arange(120), count=9), "ABC"
+    ).fold_metrics.query("fold == 0")
     assert first[first["class"] == "B"]["value"].isna().all()
     means = first[first["class"] == "mean"].set_index("metric")["classes"]
     assert (means.pop("specificity"), set(means)) == ("A|C", {"A"})
@@ -119,8 +119,10 @@ def test_a_fold_that_lacks_a_class_is_undefined_and_the_mean_names_its_classes()
 def test_top_1_accuracy_accepts_a_second_finding():
     labels = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 1], [0, 1, 0]], dtype=np.int8)
     scores = np.eye(3)[[1, 0, 2, 0]]
-    run = Predictions(RunId(0, 0, 0), np.arange(4), labels, scores, calls(scores, None, True))
-    metrics = summarise([run], Draws.of([run], np.arange(4)), "ABC", multiclass=True).metrics
+    run = Predictions(RunId(0, 0, 0), np.arange(4), labels, scores, decide(scores, None, True))
+    metrics = summarise(
+        [run], BootstrapSamples.draw([run], np.arange(4)), "ABC", multiclass=True
+    ).metrics
     assert list(metrics.query("metric == 'top1_accuracy'")["mean"]) == [0.75]
 
 
@@ -140,6 +142,8 @@ def test_many_rare_classes_still_give_the_mean_an_interval():
 def test_a_test_set_of_positives_alone_still_has_a_recall():
     (run,) = noisy_runs(0, folds=1, classes=1)
     run.labels_NC[:] = 1
-    metrics = summarise([run], Draws.of([run], np.arange(120)), "A").metrics.dropna(subset="mean")
+    metrics = summarise([run], BootstrapSamples.draw([run], np.arange(120)), "A").metrics.dropna(
+        subset="mean"
+    )
     assert set(metrics["metric"]) == {"recall"}
-    assert metrics["mean"].iloc[0] == pytest.approx(run.called_NC.mean())
+    assert metrics["mean"].iloc[0] == pytest.approx(run.predicted_NC.mean())

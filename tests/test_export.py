@@ -17,21 +17,20 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import cxr_ray
 from cxr_ray import InputError
 from cxr_ray.exporting import command as exporting
-from cxr_ray.exporting.card import model_card
-from cxr_ray.imaging.lungs import LOCATOR
-from cxr_ray.imaging.scaling import WHOLE_IMAGE, cropped
+from cxr_ray.exporting.model_card import model_card
+from cxr_ray.finished.models import find_models
+from cxr_ray.imaging.lungs import CROP_VERSION, LOCATORS
+from cxr_ray.imaging.scaling import WHOLE_IMAGE, crop_square
 from cxr_ray.learning import hardware
-from cxr_ray.stages.finished.models import find_models
-from cxr_ray.study.storage import FORMAT_VERSION
+from cxr_ray.storage.folder import FORMAT_VERSION
 
-pytestmark = pytest.mark.usefixtures("one_ray")
 ODD = "<b>*x*</b> [a](b) _y_ &amp;"
 AREA = cv2.INTER_AREA
 STORED = ROOT / "tests/stored"
 
 
 @pytest.fixture(scope="module")
-def finished(phantoms, tmp_path_factory):
+def finished(one_ray, phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("finished")
     train = {"size": 32, "epochs": 3, "batch_size": 8, "precision": "float32"}
     study = tiny_study(phantoms / "labels.csv", root / "store", train=train, prepare={"size": 48})
@@ -67,11 +66,11 @@ def test_the_graph_scores_as_predict(finished, exported, phantoms):
 
 @pytest.mark.parametrize("architecture", ["tiny", "test_vit"])
 def test_so_does_that_of_weighted_exclusive_classes_and_a_hidden_layer(
-    phantoms, tmp_path, architecture
+    one_ray, phantoms, store, tmp_path, architecture
 ):
     study = tiny_study(
         phantoms / "labels.csv",
-        tmp_path / "store",
+        store,
         task={"kind": "multiclass"},
         network={"architecture": architecture, "weights": "random"},
         prepare={"clahe": True, "duplicates": "identical"},
@@ -127,7 +126,7 @@ def test_other_files_and_too_many_models_are_refused(finished, tmp_path, monkeyp
         with pytest.raises(InputError, match="--out"):
             cxr_ray.export(finished, out)
     assert {path.read_text() for path in tmp_path.iterdir()} == {"mine"}
-    monkeypatch.setattr(exporting, "MOST_BYTES", 1000)
+    monkeypatch.setattr(exporting, "MAX_WEIGHT_BYTES", 1000)
     with pytest.raises(InputError, match="too large"):
         cxr_ray.export(finished, tmp_path / "new")
 
@@ -146,11 +145,16 @@ def test_the_scaling_that_the_card_describes_is_the_real_one():
         height, width = own.shape[0] // 2, own.shape[1] // 2
         own = cv2.resize(own[: 2 * height, : 2 * width], (width, height), interpolation=AREA)
     expected = cv2.resize(own, (48, 48), interpolation=AREA)
-    assert (cropped(image, WHOLE_IMAGE, 48) == expected).all()
+    assert (crop_square(image, WHOLE_IMAGE, 48) == expected).all()
 
 
 def test_preparing_refuses_what_is_no_graph_and_no_image(finished, exported, phantoms):
-    for other in (exported / "model-card.md", min(finished.glob("models/*")), exported, LOCATOR):
+    for other in (
+        exported / "model-card.md",
+        min(finished.glob("models/*")),
+        exported,
+        LOCATORS[CROP_VERSION].file,
+    ):
         with pytest.raises(InputError, match=other.name):
             cxr_ray.load_preparation(other)
     prepare = cxr_ray.load_preparation(exported / "model.onnx")

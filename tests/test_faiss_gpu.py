@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cxr_ray.cohort import duplicates, faiss_device, prototypes
-from cxr_ray.study.settings import Select
+from cxr_ray.study.settings import SelectSettings
 
 faiss = pytest.importorskip("faiss")
 pytestmark = pytest.mark.skipif(not faiss.get_num_gpus(), reason="needs FAISS with a GPU")
@@ -14,15 +14,15 @@ CLUSTERED_ND = np.float32(RNG.normal(size=(4, 64)).repeat(500, 0) + RNG.normal(0
 
 @pytest.mark.parametrize("exact_up_to", [10, 10_000])
 def test_the_duplicate_search_finds_planted_copies(exact_up_to, monkeypatch):
-    monkeypatch.setattr(duplicates, "EXACT_UP_TO", exact_up_to)
-    pairs = duplicates.candidates(np.r_[CLUSTERED_ND, CLUSTERED_ND[:5]], np.arange(2005))
+    monkeypatch.setattr(duplicates, "MAX_IMAGES_FOR_EXACT_SEARCH", exact_up_to)
+    pairs = duplicates.candidate_pairs(np.r_[CLUSTERED_ND, CLUSTERED_ND[:5]], np.arange(2005))
     assert {(row, 2000 + row) for row in range(5)} <= set(map(tuple, pairs.tolist()))
 
 
 @pytest.mark.parametrize("prototype", ["centroid", "densest"])
 def test_prototypes_are_those_of_the_cpu(prototype, monkeypatch):
-    settings = Select(centroids=2, prototype=prototype)
-    on_gpu = prototypes.prototypes(CLUSTERED_ND, settings, np.random.default_rng(0))
+    settings = SelectSettings(centroids=2, prototype=prototype)
+    on_gpu = prototypes.find_prototypes(CLUSTERED_ND, settings, np.random.default_rng(0))
     monkeypatch.setattr(faiss_device, "gpu_resources", lambda: None)
-    on_cpu = prototypes.prototypes(CLUSTERED_ND, settings, np.random.default_rng(0))
+    on_cpu = prototypes.find_prototypes(CLUSTERED_ND, settings, np.random.default_rng(0))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)

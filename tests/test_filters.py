@@ -2,9 +2,9 @@ import pytest
 from conftest import REAL_DATA, ROOT, checked, labels, listed, needs_real_data, touch, write_rows
 
 from cxr_ray import InputError
-from cxr_ray.catalog.filters import FILTERED
-from cxr_ray.stages.survey import used
-from cxr_ray.study.file import dump_study, load_study
+from cxr_ray.catalog.listing import used_images
+from cxr_ray.catalog.records import FILTERED
+from cxr_ray.study.study_file import dump_study, load_study
 
 ROWS = [
     ("a", "No Finding", "PA", "30", ""),
@@ -40,7 +40,7 @@ def table(tmp_path):
 )
 def test_a_filter_keeps_what_meets_a_rule_and_gives_the_rest_a_reason(table, rules, kept):
     found = listed("table", table, f"sources.s.filter={rules}")
-    assert "".join(used(found.images)["name"]) == kept
+    assert "".join(used_images(found.images)["name"]) == kept
     assert set(found.images["excluded"].dropna()) == {FILTERED, "lateral view"}
     (table.parent / "again.yaml").write_text(dump_study(found.study))
     assert load_study(table.parent / "again.yaml") == found.study
@@ -65,7 +65,7 @@ def test_a_filter_that_cannot_be_meant_is_refused(table, setting, message):
 def test_the_rules_classes_exclude_each_other_but_a_second_finding_is_never_a_negative(table):
     rules = "[{label: COVID-19, relabel: Ill}, {label: Mass, relabel: Mass}, "
     rules += "{age: {max: 9}, relabel: Child}, {label: Nodule}]"
-    images = used(listed("table", table, f"sources.s.filter={rules}").images)
+    images = used_images(listed("table", table, f"sources.s.filter={rules}").images)
     assert dict(zip(images["name"], labels(images, "Ill", "Mass", "Child"), strict=True)) == {
         "b": [0, 0, 1],
         "c": [1, 0, 0],
@@ -78,7 +78,9 @@ def test_the_rules_classes_exclude_each_other_but_a_second_finding_is_never_a_ne
 @pytest.mark.parametrize(("kind", "label"), [("multilabel", -1), ("multiclass", 0)])
 def test_rules_make_real_findings_exclusive_only_in_a_multiclass_task(table, kind, label):
     rules = "[{label: Nodule, relabel: TB}, {label: Mass, relabel: Mass}]"
-    images = used(listed("table", table, f"sources.s.filter={rules}", f"task.kind={kind}").images)
+    images = used_images(
+        listed("table", table, f"sources.s.filter={rules}", f"task.kind={kind}").images
+    )
     assert labels(images, "Tuberculosis") == [[label], [label], [1]]
 
 
@@ -107,7 +109,7 @@ def test_a_balanced_subset_has_equal_classes_whatever_the_other_class(tmp_path):
 
     def subset(classes, settings):
         task = f"task={{kind: multiclass, classes: [{classes}], {settings}}}"
-        drawn = used(listed("folders", tmp_path, task).images)["name"]
+        drawn = used_images(listed("folders", tmp_path, task).images)["name"]
         return {name: set(files) for name, files in drawn.groupby(drawn.str.partition("/")[0])}
 
     assert {len(files) for files in subset("covid, normal, mass", "balance: true").values()} == {12}
@@ -142,7 +144,7 @@ def job_study(job, root, *more):
 )
 def test_each_covscreen_job_gives_every_image_exactly_one_class(name, counts):
     found = job_study(ROOT / f"jobs/covscreen-{name}.yaml", REAL_DATA)
-    rows = labels(used(found.images), *found.study.classes)
+    rows = labels(used_images(found.images), *found.study.classes)
     assert {tuple(sorted(row)) for row in rows} == {(0,) * (len(counts) - 1) + (1,)}
     assert [sum(column) for column in zip(*rows, strict=True)] == counts
 
@@ -156,5 +158,5 @@ def test_each_severity_job_takes_its_grade_of_covidgr(tmp_path, grade):
         [{"Name": n, "Severity": g} for n, g in enumerate(grades)],
     )
     job = ROOT / f"jobs/covscreen-severity-{grade.lower().strip('+')}.yaml"
-    images = used(job_study(job, tmp_path).images)
+    images = used_images(job_study(job, tmp_path).images)
     assert images["severity"].fillna("").value_counts().to_dict() == {"": 5, grade: 5}

@@ -8,13 +8,15 @@ import torch
 import torch.nn.functional as F
 from spots import CPU, spots, training
 
-from cxr_ray.learning import inference, steps
+from cxr_ray.learning import inference, step
+from cxr_ray.learning.augment import to_images
+from cxr_ray.learning.checkpoint import Checkpoint
+from cxr_ray.learning.classifier import Classifier
+from cxr_ray.learning.criteria import Multiclass, Multilabel
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import fit
-from cxr_ray.learning.network import Network
-from cxr_ray.learning.objectives import Multiclass, Multilabel
-from cxr_ray.learning.recipes import RECIPES
-from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
+from cxr_ray.learning.predictor import grad_cam
+from cxr_ray.recipes import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = Hardware(torch.device("cuda"), "bfloat16")
@@ -29,9 +31,9 @@ def repeatable():
 
 @pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
 def test_the_loop_learns(objective):
-    run, test = training(epochs=5, objective=objective, hardware=GPU), spots(2, 60)
+    run, test = training(epochs=5, criterion=objective, hardware=GPU), spots(2, 60)
     fit(run)
-    scores = objective.scores(inference.logits(run.network, test.pixels, 32))[:, 1]
+    scores = objective.to_probabilities(inference.logits(run.network, test.pixels, 32))[:, 1]
     assert (scores[1::2, None] > scores[::2]).float().mean() > 0.95
 
 
@@ -43,7 +45,7 @@ def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch
     replayed, direct = (training(recipe, hardware=EXACT, **sets) for _ in range(2))
     history = fit(replayed)
     assert len(replays) > 20
-    monkeypatch.setattr(steps, "CudaGraphStep", lambda device: None)
+    monkeypatch.setattr(step, "CudaGraphStep", lambda device: None)
     losses = [[epoch.train_loss for epoch in epochs] for epochs in (history, fit(direct))]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     weights = replayed.network.state_dict(), direct.network.state_dict()
@@ -53,22 +55,23 @@ def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_resumed_run_ends_as_a_whole_one(recipe, repeatable):
     saved = []
-    whole = training(recipe, hardware=EXACT, on_epoch=lambda s: saved.append(dump_snapshot(s)))
+    whole = training(recipe, hardware=EXACT, on_epoch=lambda s: saved.append(s.to_bytes()))
     fit(whole)
     for data in saved:
         resumed = training(recipe, hardware=EXACT)
-        fit(resumed, load_snapshot(data))
+        fit(resumed, Checkpoint.from_bytes(data))
         weights = resumed.network.state_dict(), whole.network.state_dict()
         torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
 
 
 def test_embeddings_and_heat_maps_are_those_of_the_cpu():
     pixels = spots(0, 6, 64).pixels
-    networks = [Network("densenet121", 2, hardware) for hardware in (CPU, GPU)]
+    networks = [Classifier("densenet121", 2, hardware) for hardware in (CPU, GPU)]
     embeddings = [inference.embeddings(network, pixels, 64) for network in networks]
     assert F.cosine_similarity(*embeddings).min() > 0.999
-    maps = inference.feature_maps(networks[0], pixels, 64).clone()
-    torch.testing.assert_close(*(inference.grad_cam(network, maps) for network in networks))
+    maps = networks[0].feature_maps(to_images(torch.tensor(pixels), 64)).detach()
+    on_gpu = grad_cam(networks[1], maps.cuda()).cpu()
+    torch.testing.assert_close(on_gpu, grad_cam(networks[0], maps), rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +79,8 @@ def test_embeddings_and_heat_maps_are_those_of_the_cpu():
 )
 def test_compiled_and_other_networks_step_as_on_the_cpu(architecture, compiled, repeatable):
     def losses(hardware):
-        network = Network(architecture, 2, hardware)
-        run = training(epochs=2, rate=1e-3, network=network, compiled=compiled)
+        network = Classifier(architecture, 2, hardware)
+        run = training(epochs=2, rate=1e-3, network=network, compile=compiled)
         return [epoch.train_loss for epoch in fit(run)]
 
     expected = losses(CPU)

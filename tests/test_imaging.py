@@ -5,31 +5,36 @@ import numpy as np
 import pytest
 from conftest import REAL_DATA, needs_real_data
 
-from benchmarks.cleaning import changes_a_lung, is_removed, lung_mask, stamp
-from benchmarks.duplicates import sketched
-from benchmarks.lung_boxes import boxed_images
-from benchmarks.lungs import crop_of, padded, scores
+from benchmarks.imaging.cleaning import changes_a_lung, is_removed, lung_mask, stamp
+from benchmarks.imaging.duplicates import sketched
+from benchmarks.imaging.lung_boxes import boxed_images
+from benchmarks.imaging.lungs import crop_of, padded, scores
 from cxr_ray.cohort import duplicates
-from cxr_ray.cohort.duplicates import candidates, find_copies
-from cxr_ray.demo.phantoms import Anatomy, draw
-from cxr_ray.imaging.likeness import sketch
-from cxr_ray.imaging.lungs import LOCATOR, Lungs, find_lungs, looks_frontal
+from cxr_ray.cohort.duplicates import candidate_pairs, find_copies
+from cxr_ray.demo.phantoms import Anatomy, draw_chest
+from cxr_ray.imaging.copy_detection import lung_thumbnail
+from cxr_ray.imaging.lungs import CROP_VERSION, LOCATORS, Lungs, find_lungs, looks_frontal
 from cxr_ray.imaging.markers import find_markers
-from cxr_ray.imaging.preparation import prepare_image
+from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.imaging.scaling import WHOLE_IMAGE
-from cxr_ray.study.settings import Prepare
+from cxr_ray.storage.hashing import hash_values
 
-LUNGS = Lungs(np.array([[0.2, 0.2, 0.45, 0.8], [0.55, 0.25, 0.8, 0.7]]), np.zeros((2, 4)), True)
-EVERY_STEP = Prepare(remove_markers=True, normalise=True, clahe=True)
+LUNGS = Lungs(
+    np.array([[0.2, 0.2, 0.45, 0.8], [0.55, 0.25, 0.8, 0.7]]),
+    np.zeros((2, 4)),
+    True,
+    LOCATORS[CROP_VERSION],
+)
+EVERY_STEP = Preprocessing(64, "lungs", remove_markers=True, normalise=True, clahe=True)
 
 
 def phantom(seed, patient=None, size=320):
     anatomy = Anatomy.random(np.random.default_rng(seed if patient is None else patient))
-    return draw(anatomy, [], np.random.default_rng(seed), size)
+    return draw_chest(anatomy, [], np.random.default_rng(seed), size)
 
 
 def copies_among(images, patients=None):
-    sketches = [sketch(image, find_lungs(image)) for image in images]
+    sketches = [lung_thumbnail(image, find_lungs(image)) for image in images]
     steps = find_copies(sketches.__getitem__, np.array(patients or range(len(images))))
     return [pair for _, pairs in steps for pair in pairs.tolist()]
 
@@ -39,29 +44,33 @@ def boxed():
     return boxed_images(REAL_DATA / "cohen")
 
 
-def test_the_locator_is_small():
-    assert LOCATOR.stat().st_size <= 2_000_000
+@pytest.mark.parametrize("version", LOCATORS)
+def test_each_locator_is_small_and_is_still_the_file_that_stored_models_name(version):
+    data = LOCATORS[version].file.read_bytes()
+    assert len(data) <= 2_000_000 and version.endswith(hash_values(data)[:8])
 
 
 @pytest.mark.parametrize("shape", [(300, 300), (1, 900), (2, 2)])
 def test_an_image_without_lungs_is_kept_whole_and_can_be_prepared(shape):
     noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     assert crop_of(noise) == WHOLE_IMAGE
-    assert prepare_image(noise, find_lungs(noise), EVERY_STEP, 64).shape == (64, 64)
+    assert EVERY_STEP.apply(noise, find_lungs(noise)).shape == (64, 64)
 
 
 def test_the_crop_is_the_rectangle_around_both_lungs_unless_in_doubt():
-    assert LUNGS.crop == pytest.approx((0.2, 0.2, 0.8, 0.8))
-    assert LUNGS._replace(errors_24=np.full((2, 4), 0.2)).crop == WHOLE_IMAGE
+    assert LUNGS.crop_box() == pytest.approx((0.2, 0.2, 0.8, 0.8))
+    assert LUNGS._replace(errors_24=np.full((2, 4), 0.2)).crop_box() == WHOLE_IMAGE
     image = phantom(0, size=100)
-    np.testing.assert_array_equal(prepare_image(image, LUNGS, Prepare(), 60), image[20:80, 20:80])
-    np.testing.assert_array_equal(prepare_image(image, LUNGS, Prepare(crop="none"), 100), image)
+    np.testing.assert_array_equal(
+        Preprocessing(60, "lungs").apply(image, LUNGS), image[20:80, 20:80]
+    )
+    np.testing.assert_array_equal(Preprocessing(100).apply(image, LUNGS), image)
 
 
 def test_normalising_fills_the_range_and_clahe_raises_local_contrast():
     dull = phantom(0) // 3 + 50
     plain, normalised, equalised = (
-        prepare_image(dull, LUNGS, Prepare(**step), 128)
+        Preprocessing(128, "lungs", **step).apply(dull, LUNGS)
         for step in ({}, {"normalise": True}, {"clahe": True})
     )
     assert (normalised.min(), normalised.max()) == (0, 255)
@@ -73,7 +82,7 @@ def test_text_is_filled_in_with_grain_but_never_inside_a_lung():
     marked = cv2.putText(image.copy(), "AP", (10, 28), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255)
     corner = np.s_[10:32, 8:40]
     cv2.putText(marked, "L", (100, 160), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255)
-    after = prepare_image(marked, LUNGS, Prepare(crop="none", remove_markers=True), 320)
+    after = Preprocessing(320, remove_markers=True).apply(marked, LUNGS)
     assert cv2.absdiff(after, image)[corner].max() < 25
     ink = (marked > 128)[corner]
     grain = [cv2.Laplacian(x[corner], cv2.CV_32F)[ink].std() for x in (after, image)]
@@ -93,11 +102,11 @@ def test_a_cropped_and_windowed_copy_is_found_but_no_follow_up_film():
 
 @pytest.mark.parametrize("exact_up_to", [10**6, 0])
 def test_the_search_finds_the_nearest_of_other_patients(monkeypatch, exact_up_to):
-    monkeypatch.setattr(duplicates, "EXACT_UP_TO", exact_up_to)
+    monkeypatch.setattr(duplicates, "MAX_IMAGES_FOR_EXACT_SEARCH", exact_up_to)
     signatures = np.random.default_rng(0).standard_normal((2000, 32), dtype=np.float32)
     signatures[1000:] = signatures[:1000] + 0.1 * signatures[1000:]
     patients = np.arange(2000) // 10
-    pairs = candidates(signatures, patients)
+    pairs = candidate_pairs(signatures, patients)
     assert (pairs[:, 1] - pairs[:, 0] == 1000).sum() == 1000
     assert (pairs[:, 0] < pairs[:, 1]).all()
 
@@ -130,7 +139,7 @@ def test_cohens_copies_of_hannovers_images_are_found_and_no_nih_patients_are_joi
 
 def test_a_chest_without_a_mediastinum_does_not_look_frontal():
     rng = np.random.default_rng(0)
-    frontal = draw(Anatomy.random(rng), ["Effusion"], rng)
+    frontal = draw_chest(Anatomy.random(rng), ["Effusion"], rng)
     sideways = np.hstack([frontal[:, :90], frontal[:, 60:90].repeat(2, axis=1), frontal[:, 166:]])
     lungs = find_lungs(frontal)
     assert looks_frontal(frontal, lungs) and not looks_frontal(sideways, lungs)

@@ -7,8 +7,8 @@ from conftest import ROOT, checked, command, touch, write_rows
 
 from cxr_ray import InputError
 from cxr_ray.catalog.findings import NIH_FINDINGS
-from cxr_ray.study.file import load_study
-from cxr_ray.study.ready import OWN, ready_jobs, write_study
+from cxr_ray.study.ready_jobs import OWN_TABLE_JOB, ready_jobs, write_study
+from cxr_ray.study.study_file import load_study
 
 
 @pytest.mark.parametrize("name", ready_jobs())
@@ -18,7 +18,9 @@ def test_a_written_job_is_the_ready_one_with_comments_and_its_data_beside_it(nam
     places = {"sources": {"__all__": {"path"}}}
     assert written.model_dump(exclude=places) == ready.model_dump(exclude=places)
     for source, settings in written.sources.items():
-        assert settings.path == str(tmp_path / ("images.csv" if name == OWN else f"data/{source}"))
+        assert settings.path == str(
+            tmp_path / ("images.csv" if name == OWN_TABLE_JOB else f"data/{source}")
+        )
     assert "# path: The source's folder" in (tmp_path / f"{name}.yaml").read_text()
 
 

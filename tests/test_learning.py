@@ -17,29 +17,31 @@ from cxr_ray import InputError
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.weighting import training_weights
 from cxr_ray.learning import inference
-from cxr_ray.learning.augment import augment, draw_changes
+from cxr_ray.learning.augment import augment, random_transforms, to_images
 from cxr_ray.learning.calibration import Calibration, calibrate
-from cxr_ray.learning.examples import Examples, unweighting
+from cxr_ray.learning.checkpoint import Checkpoint
+from cxr_ray.learning.classifier import Classifier
+from cxr_ray.learning.criteria import Multiclass, Multilabel, Targets, prior_correction
+from cxr_ray.learning.dataset import Dataset
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import fit
-from cxr_ray.learning.network import Network, pretrained
-from cxr_ray.learning.objectives import Multiclass, Multilabel
-from cxr_ray.learning.recipes import RECIPES, Augmentation
-from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, is_over, share_done
-from cxr_ray.learning.serialise import dump_snapshot, load_snapshot
-from cxr_ray.learning.steps import Stepper
+from cxr_ray.learning.predictor import grad_cam
+from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, phase_is_over, share_done
+from cxr_ray.learning.step import TrainingStep
 from cxr_ray.learning.validation import validation_loss
-from cxr_ray.study.settings import Network as NetworkSettings
+from cxr_ray.recipes import RECIPES, Augmentation
+from cxr_ray.study.settings import NetworkSettings
+from cxr_ray.study.study_file import load_study
 from cxr_ray.study.weights import read_weights
 
 
 def changed(images, ranges, rng):
-    return augment(images, draw_changes(ranges, len(images), rng), ranges.noise)
+    return augment(images, random_transforms(ranges, len(images), rng), ranges.noise)
 
 
 def gradient(objective, logits, labels, primary):
     logits = torch.tensor([logits], requires_grad=True)
-    objective.loss(logits, torch.tensor([labels]), torch.tensor([primary])).backward()
+    objective.loss(logits, Targets(torch.tensor([labels]), torch.tensor([primary]))).backward()
     return logits.grad[0].sign().tolist()
 
 
@@ -52,33 +54,35 @@ def test_unknown_labels_and_second_findings_are_never_pushed_down():
 
 
 def test_with_all_labels_known_the_losses_are_the_usual_ones():
-    logits, data = torch.linspace(-2, 3, 16).view(8, 2), spots(0, 8)
-    arguments = (logits, data.labels_NC, data.primary_N)
+    logits, data = torch.linspace(-2, 3, 16).view(8, 2), spots(0, 8).targets
+    arguments = (logits, data)
     binary = F.binary_cross_entropy_with_logits(logits, data.labels_NC.float())
     torch.testing.assert_close(Multilabel().loss(*arguments), binary)
     torch.testing.assert_close(
-        Multiclass().loss(*arguments), F.cross_entropy(logits, data.primary_N)
+        Multiclass().loss(*arguments), F.cross_entropy(logits, data.primary_class_N)
     )
 
 
 @pytest.mark.parametrize("hardware", [CPU, dataclasses.replace(CPU, precision="bfloat16")])
 @pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
 def test_the_loop_learns(objective, hardware):
-    run, test = training(epochs=5, objective=objective, hardware=hardware), spots(2, 60)
+    run, test = training(epochs=5, criterion=objective, hardware=hardware), spots(2, 60)
     fit(run)
-    scores = objective.scores(inference.logits(run.network, test.pixels, 32))
+    scores = objective.to_probabilities(inference.logits(run.network, test.pixels, 32))
     assert scores.dtype == torch.float32
-    assert roc_auc_score(test.primary_N, scores[:, 1]) > 0.95
+    assert roc_auc_score(test.targets.primary_class_N, scores[:, 1]) > 0.95
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_run_resumed_after_any_epoch_ends_exactly_as_a_whole_one(recipe):
     saved = []
-    whole = training(recipe, on_epoch=lambda snapshot: saved.append(dump_snapshot(snapshot)))
+    whole = training(recipe, on_epoch=lambda snapshot: saved.append(snapshot.to_bytes()))
     history = fit(whole)
     for data in saved:
         resumed = training(recipe)
-        assert [e[:-1] for e in fit(resumed, load_snapshot(data))] == [e[:-1] for e in history]
+        assert [e[:-1] for e in fit(resumed, Checkpoint.from_bytes(data))] == [
+            e[:-1] for e in history
+        ]
         weights = resumed.network.state_dict(), whole.network.state_dict()
         torch.testing.assert_close(*weights, rtol=0, atol=0)
 
@@ -89,9 +93,9 @@ def test_the_seed_decides_the_run():
 
 
 def test_algorithm_2_trains_the_head_with_sgd_and_then_everything_with_adam(monkeypatch):
-    optimizers, snapshots, build = [], [], Stepper._optimizer
+    optimizers, snapshots, build = [], [], TrainingStep._make_optimizer
     monkeypatch.setattr(
-        Stepper, "_optimizer", lambda *a: optimizers.append(build(*a)) or optimizers[-1]
+        TrainingStep, "_make_optimizer", lambda *a: optimizers.append(build(*a)) or optimizers[-1]
     )
     run = training("varpedis", epochs=2, rate=None, on_epoch=snapshots.append)
     start = {name: tensor.clone() for name, tensor in run.network.state_dict().items()}
@@ -117,19 +121,19 @@ def test_algorithm_2_trains_the_head_with_sgd_and_then_everything_with_adam(monk
 def test_algorithm_2_stops_after_seven_epochs_without_a_better_validation_loss():
     history = [Epoch(1, 32, 0, loss, 0) for loss in [3, 1, 2, 2, 2, 2, 2, 2, 2]]
     phase = RECIPES["varpedis"].phases[1]
-    assert not is_over(phase, 1, history[:-1])
-    assert is_over(phase, 1, history)
+    assert not phase_is_over(phase, 1, history[:-1])
+    assert phase_is_over(phase, 1, history)
 
 
 def test_the_epoch_with_the_best_validation_loss_is_kept():
     val = spots(1, 16)
-    contrary = Examples(val.pixels, 1 - val.labels_NC, 1 - val.primary_N)
+    contrary = Dataset(
+        val.pixels, Targets(1 - val.targets.labels_NC, 1 - val.targets.primary_class_N)
+    )
     run = training(epochs=4, val=contrary)
     history = fit(run)
     assert best_epoch(history) is not history[-1]
-    loss = run.objective.loss(
-        inference.logits(run.network, val.pixels, 32), contrary.labels_NC, None
-    )
+    loss = run.criterion.loss(inference.logits(run.network, val.pixels, 32), contrary.targets)
     assert loss.item() == best_epoch(history).val_loss
 
 
@@ -186,26 +190,27 @@ def test_embeddings_are_those_of_torchvisions_imagenet_densenet():
     reference.classifier = torch.nn.Identity()
     images = torch.tensor(pixels).unsqueeze(1).repeat(1, 3, 1, 1) / 255
     expected = reference(torchvision.transforms.Normalize(imagenet.mean, imagenet.std)(images))
-    found = inference.embeddings(pretrained("densenet121", weights, 1, CPU), pixels, 64)
+    found = inference.embeddings(
+        Classifier("densenet121", 1, CPU).load_backbone(weights), pixels, 64
+    )
     assert F.cosine_similarity(found, expected).min() > 0.999999
 
 
 def test_a_local_state_dict_loads_and_a_wrong_one_is_refused():
-    source, file = Network("tiny", 9, CPU, seed=5).state_dict(), io.BytesIO()
+    source, file = Classifier("tiny", 9, CPU, seed=5).state_dict(), io.BytesIO()
     torch.save({name.replace("norm1", "norm.1"): t for name, t in source.items()}, file)
-    loaded = pretrained("tiny", file.getvalue(), 2, CPU)
+    loaded = Classifier("tiny", 2, CPU).load_backbone(file.getvalue())
     assert loaded.features.conv0.weight.equal(source["features.conv0.weight"])
     with pytest.raises(InputError, match="not densenet121 weights"):
-        pretrained("densenet121", file.getvalue(), 2, CPU)
+        Classifier("densenet121", 2, CPU).load_backbone(file.getvalue())
     with pytest.raises(InputError, match="not a whole"):
-        pretrained("tiny", file.getvalue()[:-500], 2, CPU)
+        Classifier("tiny", 2, CPU).load_backbone(file.getvalue()[:-500])
 
 
-def test_learning_runs_where_only_pytorch_is_installed():
-    absent = ["ray", "pyarrow", "pandas", "pydantic", "faiss", "sklearn", "pydicom"]
-    for module, more in (("cxr_ray.learning.loop", ["cv2", "safetensors"]), ("benchmarks.gpu", [])):
-        code = f"import sys; sys.modules.update(dict.fromkeys({absent + more})); import {module}"
-        assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+def test_learning_needs_none_of_the_data_libraries():
+    absent = ["ray", "pyarrow", "pandas", "pydantic", "faiss", "sklearn", "pydicom", "cv2"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import cxr_ray.learning.loop"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
 def test_covscreen_trains_two_dense_layers_with_dropout_and_then_everything():
@@ -240,15 +245,12 @@ def test_shear_slants_and_noise_has_its_strength():
 def weights_of(labels, sources, multiclass=False, by_class=False, by_source=False, constants=None):
     labels, rows = np.asarray(labels).astype(np.int8), np.arange(len(labels))
     cohort = Cohort(labels, rows, np.array(sources), rows, np.array(sources), rows < 0)
-    constants = np.array(constants or [1] * labels.shape[1])
-    return training_weights(
-        cohort,
-        rows,
-        multiclass=multiclass,
-        by_class=by_class,
-        by_source=by_source,
-        constants_C=constants,
-    )
+    classes = list("ABC"[: labels.shape[1]])
+    task = {"kind": "multiclass" if multiclass else "multilabel", "classes": classes}
+    train = {"class_weights": by_class, "source_weights": by_source}
+    train["class_constants"] = dict(zip(classes, constants or (), strict=False))
+    study = load_study({"sources": {"nih": {"path": "nih"}}, "task": task, "train": train})
+    return training_weights(study, cohort, rows)
 
 
 def test_class_weights_are_equation_1():
@@ -272,10 +274,10 @@ def test_source_weights_make_the_source_independent_of_the_label():
 
 @pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
 def test_the_loss_follows_the_weights(objective):
-    logits, data = torch.linspace(-2, 3, 16).view(8, 2), spots(0, 8)
+    logits, data = torch.linspace(-2, 3, 16).view(8, 2), spots(0, 8).targets
     weights = torch.tensor([2.0, 0.0]).repeat(4)[:, None].expand(8, 2)
-    weighted = objective.loss(logits, data.labels_NC, data.primary_N, weights)
-    alone = objective.loss(logits[::2], data.labels_NC[::2], data.primary_N[::2])
+    weighted = objective.loss(logits, data._replace(weights_NC=weights))
+    alone = objective.loss(logits[::2], Targets(data.labels_NC[::2], data.primary_class_N[::2]))
     torch.testing.assert_close(weighted, alone)
 
 
@@ -284,16 +286,20 @@ def logistic(seed, count, prevalence_logit=0.0):
     rng = np.random.default_rng(seed)
     truth = torch.tensor(rng.normal(prevalence_logit, 1.5, count))
     primary = (torch.tensor(rng.random(count)) < truth.sigmoid()).long()
-    return Examples(None, F.one_hot(primary, 2), primary), torch.stack([-truth, truth], dim=1)
+    return Dataset(None, Targets(F.one_hot(primary, 2), primary)), torch.stack(
+        [-truth, truth], dim=1
+    )
 
 
 @pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
 def test_recognising_the_source_does_not_lower_the_validation_loss(objective):
     val, logits = logistic(0, 300)
-    sources = (val.primary_N + (torch.arange(300) % 10 == 0)) % 2  # the label, nine times in ten
+    sources = (
+        val.targets.primary_class_N + (torch.arange(300) % 10 == 0)
+    ) % 2  # the label, nine times in ten
     shortcut = torch.stack([1 - 2.0 * sources, 2.0 * sources - 1], dim=1)
     assert validation_loss(objective, shortcut, val) < validation_loss(objective, logits / 2, val)
-    val = dataclasses.replace(val, sources_N=sources)
+    val = val._replace(sites_N=sources)
     nothing, source, disease, both = (
         validation_loss(objective, x, val)
         for x in (0 * logits, shortcut, logits / 2, logits / 2 + 3 * shortcut)
@@ -305,7 +311,7 @@ def test_recognising_the_source_does_not_lower_the_validation_loss(objective):
 def test_where_only_the_shortcut_can_be_validated_a_run_keeps_its_last_epoch():
     val = spots(1, 16)
     history = fit(
-        training("covscreen", epochs=5, val=dataclasses.replace(val, sources_N=val.primary_N))
+        training("covscreen", epochs=5, val=val._replace(sites_N=val.targets.primary_class_N))
     )
     assert len(history) == 10 and best_epoch(history) is history[-1]
 
@@ -313,26 +319,30 @@ def test_where_only_the_shortcut_can_be_validated_a_run_keeps_its_last_epoch():
 @pytest.mark.parametrize(("objective", "scale"), [(Multilabel(), 3), (Multiclass(), 1.5)])
 def test_calibration_takes_back_overconfidence_and_class_weights(objective, scale):
     val, logits = logistic(0, 4000, -1.5)
-    weights = weights_of(val.labels_NC, [0] * 4000, objective.exclusive, by_class=True)
-    shift = unweighting(objective, dataclasses.replace(val, weights_NC=torch.tensor(weights)))
-    taught = scale * (logits - shift * (2 if objective.exclusive else 1))
+    weights = weights_of(val.targets.labels_NC, [0] * 4000, objective.is_exclusive, by_class=True)
+    shift = prior_correction(objective, val.targets._replace(weights_NC=torch.tensor(weights)))
+    taught = scale * (logits - shift * (2 if objective.is_exclusive else 1))
     truth = logits[:, 1].sigmoid()
     before, after = (
-        (calibration.scores(objective, taught)[:, 1] - truth).abs().mean()
-        for calibration in (Calibration(), calibrate(objective, taught, val, shift))
+        (calibration.probabilities(objective, taught)[:, 1] - truth).abs().mean()
+        for calibration in (Calibration(), calibrate(objective, taught, val.targets, shift))
     )
     assert after < 0.02 < 0.1 < before
 
 
 def test_calibration_on_a_few_contrary_images_keeps_the_order():
     val, logits = logistic(0, 6)
-    assert min(calibrate(Multilabel(), -5 * logits, val, torch.zeros(2)).slopes) > 0
+    assert min(calibrate(Multilabel(), -5 * logits, val.targets, torch.zeros(2)).slopes) > 0
 
 
 @pytest.mark.parametrize("hidden", [0, 8])
 def test_grad_cam_is_the_maps_weighted_by_their_mean_gradient(hidden):
-    network = Network("tiny", 3, CPU, hidden=hidden).eval()
-    maps = inference.feature_maps(network, spots(0, 2).pixels, 32).clone().requires_grad_()
+    network = Classifier("tiny", 3, CPU, hidden=hidden).eval()
+    maps = (
+        network.feature_maps(to_images(torch.tensor(spots(0, 2).pixels), 32))
+        .detach()
+        .requires_grad_()
+    )
     (gradients,) = torch.autograd.grad(network.head(maps.mean(dim=(2, 3)))[:, 1].sum(), maps)
     expected = (gradients.sum(dim=(2, 3), keepdim=True) * maps).sum(dim=1).relu()
-    torch.testing.assert_close(inference.grad_cam(network, maps.detach())[:, 1], expected)
+    torch.testing.assert_close(grad_cam(network, maps.detach())[:, 1], expected)

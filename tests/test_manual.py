@@ -1,4 +1,4 @@
-"""The manual against the product. `make test-manual` also runs it, from a wheel."""
+"""The manual against the product. `make test-slow` also runs it, from a wheel."""
 
 import os
 import re
@@ -14,22 +14,21 @@ import pandas as pd
 import pytest
 import typer
 import yaml
-from conftest import ROOT, dicom, save_study
+from conftest import ROOT, dicom, save_study, write_phantoms
 
 import cxr_ray
 from cxr_ray.catalog.readers import READERS, Reader
 from cxr_ray.cli import app
-from cxr_ray.demo.study import write_phantoms
 from cxr_ray.learning.hardware import Hardware
-from cxr_ray.stages.survey import survey
-from cxr_ray.study.file import load_study
-from cxr_ray.study.ready import OWN, ready_jobs
-from cxr_ray.study.storage import Folder
+from cxr_ray.stages.catalog import catalog_study
+from cxr_ray.study.ready_jobs import OWN_TABLE_JOB, ready_jobs
+from cxr_ray.study.study_file import load_study
 from scripts.reference import reference
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "results/README.md"]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 COMMANDS = typer.main.get_command(app).commands
+ANY_STUDY = {"sources": {"nih": {"path": "nih"}}}
 
 
 def blocks(page):
@@ -47,7 +46,7 @@ def test_every_command_reader_job_page_and_version_is_named():
 
     assert all(f"`cxr-ray {name} " in text("docs/study.md") for name in COMMANDS)
     assert all(f"`{kind}`" in text("docs/sources.md") for kind in READERS)
-    for job in ready_jobs().keys() - {OWN}:
+    for job in ready_jobs().keys() - {OWN_TABLE_JOB}:
         assert re.search(rf"`{job.removeprefix('covscreen-')}`|/{job}\.", text("docs/papers.md"))
     assert all(f"({page.relative_to(ROOT)})" in text("README.md") for page in PAGES[1:])
     version = cxr_ray.__version__
@@ -64,26 +63,51 @@ def test_links_and_the_files_that_it_names_exist(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
-    named = re.findall(r"`([a-z_/]+\.py)`|\b((?:jobs|benchmarks|results)/[a-z/-]+\.yaml)", text)
-    modules = re.findall(r"python -m ((?:benchmarks|scripts)\.\w+)", text)
+    named = re.findall(r"`([a-z_/]+\.py)`|\b((?:jobs|benchmarks|results)/[a-z_/-]+\.yaml)", text)
+    modules = re.findall(r"python -m ((?:benchmarks|scripts)(?:\.\w+)+)", text)
     for name in [*map("".join, named), *(f"{name.replace('.', '/')}.py" for name in modules)]:
         assert (ROOT / name).exists() or (ROOT / "cxr_ray" / name).exists(), name
 
 
-@each_page
-def test_its_commands_and_study_files_are_understood(page):
-    text = page.read_text().replace("\\\n", " ")
-    pattern = r"^(?:    )?cxr-ray ([a-z]+ .*--.*)|`cxr-ray ([^`]+--out [^`\]]+)`"
-    for line in re.findall(pattern, text, re.M):
-        name, *words = shlex.split("".join(line), comments=True)
-        given = COMMANDS[name].make_context(name, words).params
-        if given.get("study") and (ROOT / given["study"]).exists():
-            load_study(ROOT / given["study"], given["overrides"] or ())
-    for language, _, study in blocks(page):
+def commands_of(text):
+    """Whole command lines. Those with a placeholder, such as STUDY or `[--out FILE]`, are none."""
+    pattern = r"^(?:    )?cxr-ray ([a-z]+ .*)|`cxr-ray ([a-z]+ [^`]+--out [^`]+)`"
+    lines = map("".join, re.findall(pattern, text.replace("\\\n", " "), re.M))
+    return [line for line in lines if not re.search(r"\b(STUDY|DIR)\b|\[--", line)]
+
+
+def parse_command(line, folder):
+    """Parse the options, and load the study that the command names with its `--set` values."""
+    name, *words = shlex.split(line, comments=True)
+    given = COMMANDS[name].make_context(name, words).params
+    if given.get("study"):
+        file = (ROOT if "/" in given["study"] else folder) / given["study"]
+        load_study(file if file.exists() else ANY_STUDY, given["overrides"] or ())
+
+
+def test_the_manuals_commands_are_understood(tmp_path):
+    for page in PAGES:
+        for _, name, text in blocks(page):
+            if name:
+                (tmp_path / name).write_text(text)
+    lines = [line for page in PAGES for line in commands_of(page.read_text())]
+    assert {line.split()[0] for line in lines} >= {"check", "run", "tune", "predict", "evaluate"}
+    for line in lines:
+        parse_command(line, tmp_path)
+
+    with pytest.raises(cxr_ray.InputError, match=r"select\.budget"):
+        parse_command("run first.yaml --out runs/all --set select.budgt=40", tmp_path)
+    with pytest.raises(Exception, match="No such option"):
+        parse_command("run first.yaml --out runs/all --updat", tmp_path)
+
+
+def test_the_manuals_study_files_are_understood():
+    studies = [text for page in PAGES for language, _, text in blocks(page) if language == "yaml"]
+    assert len(studies) > 5
+    for study in studies:
         # A block may show several ways to write one section.
         for part in study.splitlines() if study.startswith("resources") else [study]:
-            if language == "yaml":
-                load_study({"sources": {"nih": {"path": "nih"}}} | yaml.safe_load(part))
+            load_study(ANY_STUDY | yaml.safe_load(part))
 
 
 def test_the_reader_in_the_manual_reads(tmp_path, monkeypatch):
@@ -93,7 +117,8 @@ def test_the_reader_in_the_manual_reads(tmp_path, monkeypatch):
     (tmp_path / "metadata.csv").write_text("file,diagnosis,subject\na.png,Mass,1\nb.png,normal,2\n")
     for name in "ab":
         (tmp_path / f"{name}.png").touch()
-    assert survey(load_study({"sources": {"new": {"path": tmp_path}}})).study.classes == ("Mass",)
+    found = catalog_study(load_study({"sources": {"new": {"path": tmp_path}}}))
+    assert found.study.classes == ("Mass",)
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +133,7 @@ def installed(tmp_path_factory):
     return source, target
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_file_and_job(installed):
     wanted, found = (
         {path.relative_to(root) for path in (root / "cxr_ray").rglob("*.*")} for root in installed
@@ -117,42 +143,48 @@ def test_the_wheel_has_every_file_and_job(installed):
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory):
+def workspace(tmp_path_factory):
     """The files that the manual takes a reader to have."""
-    desk = tmp_path_factory.mktemp("desk")
-    write_phantoms(Folder(str(desk)), patients=20)
-    (desk / "labels.csv").rename(desk / "ward7.csv")
-    write_phantoms(Folder(str(desk / "other")), patients=8, seed=1)
+    workspace = tmp_path_factory.mktemp("workspace")
+    write_phantoms(workspace, patients=20)
+    (workspace / "labels.csv").rename(workspace / "ward7.csv")
+    write_phantoms(workspace / "other", patients=8, seed=1)
     other = {"sources": {"other": {"kind": "table", "path": "other/labels.csv"}}}
-    save_study(desk / "other-hospital.yaml", other)
-    for name in ("new-films", "more-films"):
-        shutil.copytree(desk / "other/images", desk / name)
-    (desk / "film.dcm").write_bytes(dicom(cxr_ray.read_image(desk / "new-films/0000_0.png")))
-    return desk
+    save_study(workspace / "other-hospital.yaml", other)
+    for name in ("new-images", "more-images"):
+        shutil.copytree(workspace / "other/images", workspace / name)
+    (workspace / "chest.dcm").write_bytes(
+        dicom(cxr_ray.read_image(workspace / "new-images/0000_0.png"))
+    )
+    return workspace
 
 
-@pytest.mark.manual
-def test_the_manual_runs_from_a_wheel_outside_the_checkout(installed, desk):
+@pytest.mark.slow
+def test_the_manual_runs_from_a_wheel_outside_the_checkout(installed, workspace):
     target = installed[1]
     environment = os.environ | {
         "PATH": f"{target}/bin{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(target),
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
-        "XDG_CACHE_HOME": str(desk / "cache"),
+        "XDG_CACHE_HOME": str(workspace / "cache"),
     }
     shells = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}
     for page in PAGES:
         for language, name, text in blocks(page):
             if name:
-                (desk / name).write_text(text)
+                (workspace / name).write_text(text)
             elif language in shells:
-                subprocess.run([*shells[language], text], cwd=desk, env=environment, check=True)
+                subprocess.run(
+                    [*shells[language], text], cwd=workspace, env=environment, check=True
+                )
     for run, least in (("demo", 0.9), ("all", 0.8)):
-        metrics = pd.read_csv(desk / f"runs/{run}/metrics.csv").set_index(["class", "metric"])
+        metrics = pd.read_csv(workspace / f"runs/{run}/metrics.csv").set_index(["class", "metric"])
         assert metrics["mean"]["mean", "auroc"] > least
-    film, graph = desk / "film.dcm", desk / "exported-ward7/model.onnx"
-    pixels, model = cxr_ray.load_preparation(graph)(film), cxr_ray.load_model(desk / "runs/ward7")
+    image, graph = workspace / "chest.dcm", workspace / "exported-ward7/model.onnx"
+    pixels = cxr_ray.load_preparation(graph)(image)
+    model = cxr_ray.load_model(workspace / "runs/ward7")
     (scores,) = onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels[None]})
     rounding = 1e-5 if Hardware.detect().precision == "float32" else 0.05
-    np.testing.assert_allclose(scores, model.predict(film)[list(model.classes)], atol=rounding)
-    assert "commit: null" in (desk / "runs/all/study.yaml").read_text()  # not the checkout's code
+    np.testing.assert_allclose(scores, model.predict(image)[list(model.classes)], atol=rounding)
+    # The checkout's code would have recorded a commit.
+    assert "commit: null" in (workspace / "runs/all/study.yaml").read_text()

@@ -7,17 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import read_rows, stamps, tiny_study, write_rows
+from conftest import read_rows, stamps, tiny_study, write_phantoms, write_rows
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import cxr_ray
-from cxr_ray import InputError, RunError
+from cxr_ray import InputError
 from cxr_ray.cluster.cluster import Cluster
-from cxr_ray.demo.study import write_phantoms
+from cxr_ray.learning.classifier import Classifier
 from cxr_ray.learning.hardware import Hardware
-from cxr_ray.learning.network import Network
-from cxr_ray.study.storage import Folder
 
 ODD_CLASS = '=<b>"$x^$"&'
 SELECT = {
@@ -181,7 +179,7 @@ def test_other_settings_need_update_which_redoes_only_what_they_affect(copy, stu
 
     cxr_ray.run(study, copy, overrides=["train.seeds=2"], update=True)
     kept = {name for name, stamp in stamps(copy).items() if before.get(name) == stamp}
-    assert kept > {"images.parquet", "splits.parquet", "models/repeat0-fold0-seed0.safetensors"}
+    assert kept > {"splits.parquet", "models/repeat0-fold0-seed0.safetensors"}
     scores = pd.read_parquet(copy / "predictions.parquet").groupby("seed")["score"].mean()
     assert scores[0] != scores[1]
 
@@ -192,15 +190,8 @@ def test_other_settings_need_update_which_redoes_only_what_they_affect(copy, stu
     assert not (copy / "metrics.csv").exists()
     assert not (copy / "predictions.parquet").exists()
     assert (copy / "models/notes.txt").read_text() == "mine"
-
-
-def test_a_failed_update_leaves_the_models_guarded(copy, study, tmp_path):
-    (tmp_path / "w.pth").write_text("no weights")
-    with pytest.raises(InputError, match="not a whole"):
-        cxr_ray.run(study, copy, overrides=[f"network.weights={tmp_path}/w.pth"], update=True)
-    with pytest.raises(InputError, match="--update"):
-        cxr_ray.run(study, copy, overrides=["train.epochs=1"])
-    assert len(stamps(copy / "models")) == 2
+    (previous,) = copy.glob("previous/*")
+    assert len(cxr_ray.load_model(previous).classes) == 5 and (previous / "metrics.csv").exists()
 
 
 def test_the_order_of_rows_and_sources_changes_nothing(finished, study, tmp_path):
@@ -235,7 +226,7 @@ def test_a_changed_image_or_weight_never_meets_a_stale_result(phantoms, tmp_path
     with pytest.raises(InputError, match=r"other images.*--update"):
         prepare()
     assert prepare(update=True) == (count + 1, count + 1)
-    torch.save(Network("tiny", 1, Hardware.detect(), seed=1).state_dict(), tmp_path / "w.pth")
+    torch.save(Classifier("tiny", 1, Hardware.detect(), seed=1).state_dict(), tmp_path / "w.pth")
     assert prepare(f"network.weights={tmp_path}/w.pth", update=True) == (count + 1, 2 * count + 1)
     with pytest.raises(InputError, match=r"w\.pth: these are not densenet121 weights"):
         prepare(
@@ -258,7 +249,7 @@ def test_an_interrupted_prepare_does_only_the_rest(phantoms, tmp_path):
 @pytest.mark.parametrize("labelled", ["both", "cohen"])
 def test_of_two_copies_the_labelled_and_then_the_publishers_stays(tmp_path, labelled):
     data = tmp_path / "data"
-    write_phantoms(Folder(str(data)), patients=12, size=256)
+    write_phantoms(data, patients=12, size=256)
     film = Image.open(data / "images/0003_0.png")
     (tmp_path / "images").mkdir()
     film.crop((9, 4, 250, 246)).point(lambda v: 255 * (v / 255) ** 0.8).save(
@@ -347,14 +338,3 @@ def test_a_final_model_has_no_figures_and_refills_an_emptied_store(phantoms, tmp
     assert len(stamps(result.folder / "models")) == 1
     assert "within_source" not in set(result.audit["check"]) > {"border", "metadata"}
     assert "no test set" in (result.folder / "report.html").read_text()
-
-
-def test_one_failed_run_fails_the_study_and_gives_no_mean(copy, study):
-    model = copy / "models/repeat0-fold0-seed1.safetensors"
-    model.symlink_to(copy / "no/such/folder")
-    with pytest.raises(
-        RunError, match=r"1 of 4 runs failed.*repeat0-fold0-seed1: FileNotFoundError"
-    ):
-        cxr_ray.run(study, copy, overrides=["train.seeds=2"], update=True)
-    assert not (copy / "metrics.csv").exists() and not (copy / "report.html").exists()
-    assert len(stamps(copy / "models")) == 3

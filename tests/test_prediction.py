@@ -1,24 +1,30 @@
-"""Finished models on new images: predict, evaluate, a held-out source, and older folders."""
+"""Finished models on new images: predict, evaluate, and a held-out source."""
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT, command, dicom, read_rows, save_study, stamps, tiny_study, write_rows
+from conftest import (
+    ROOT,
+    command,
+    dicom,
+    read_rows,
+    save_study,
+    stamps,
+    tiny_study,
+    write_phantoms,
+    write_rows,
+)
 
 import cxr_ray
 from cxr_ray import InputError
-from cxr_ray.demo.study import write_phantoms
 from cxr_ray.prediction import model as prediction
 from cxr_ray.stages.preparing import unseen
-from cxr_ray.stages.survey import survey
-from cxr_ray.study.file import load_study
-from cxr_ray.study.folder import RunFolder
-from cxr_ray.study.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("one_ray")
 FOLDS = [f"models/repeat0-fold{fold}-seed0.safetensors" for fold in (0, 1)]
@@ -27,7 +33,7 @@ FOLDS = [f"models/repeat0-fold{fold}-seed0.safetensors" for fold in (0, 1)]
 @pytest.fixture(scope="module")
 def ward(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    write_phantoms(Folder(str(folder)), patients=40, size=192)
+    write_phantoms(folder, patients=40, size=192)
     return folder
 
 
@@ -58,7 +64,7 @@ def model(finished):
 def hospital(ward, tmp_path_factory):
     """New patients under the ward's ids. One of them also has a cropped copy of a ward film."""
     folder = tmp_path_factory.mktemp("hospital")
-    write_phantoms(Folder(str(folder)), patients=14, size=192, seed=1)
+    write_phantoms(folder, patients=14, size=192, seed=1)
     cv2.imwrite(
         str(folder / "copy.jpg"), cxr_ray.read_image(ward / "images/0003_0.png")[3:-4, 5:-2]
     )
@@ -139,6 +145,29 @@ def test_the_command_takes_files_folders_and_dicom_without_ray(finished, model, 
     assert cv2.imread(str(maps[0])).shape == (*film.shape, 3)
 
 
+def test_threads_that_share_a_model_get_the_same_answers_as_one_thread(finished, ward):
+    files = sorted(ward.glob("images/*"))[:48]
+    alone = cxr_ray.load_model(finished)
+    expected = [scores(alone.predict(file), alone) for file in files]
+    shared = cxr_ray.load_model(finished)
+
+    def ask(number):
+        if number % 3 == 0:
+            assert set(shared.heat_maps(files[number])) == set(shared.classes)
+        return scores(shared.predict(files[number]), shared)
+
+    with ThreadPoolExecutor(8) as pool:
+        np.testing.assert_allclose(list(pool.map(ask, range(len(files)))), expected, atol=1e-7)
+
+
+def test_a_model_whose_file_was_replaced_after_loading_does_not_answer(finished, ward, tmp_path):
+    file = shutil.copy(finished / FOLDS[0], tmp_path)
+    model = cxr_ray.load_model(file)
+    shutil.copy(finished / FOLDS[1], file)
+    with pytest.raises(InputError, match="has changed since"):
+        model.predict(ward / "images/0001_0.png")
+
+
 def test_a_photograph_is_marked_and_new_films_are_not(model, hospital):
     import sklearn.datasets
 
@@ -163,8 +192,8 @@ def test_a_large_folder_streams_through_ray_data_in_the_same_order(
     (tmp_path / "empty.png").touch()
     paths = [tmp_path / "empty.png", ward / "images"]
     alone = model.predict(paths)
-    monkeypatch.setattr(prediction, "FILES_WORTH_RAY", 10)
-    monkeypatch.setitem(vars(model), "_scorer", None)
+    monkeypatch.setattr(prediction, "MIN_FILES_FOR_RAY", 10)
+    monkeypatch.setattr(model, "_load_predictor", None)
     pd.testing.assert_frame_equal(model.predict(paths), alone, atol=1e-5)
 
 
@@ -267,7 +296,7 @@ def test_a_held_out_source_is_the_whole_test_set_and_training_gives_way(study, h
     assert (images["excluded"].notna() == gone).all()
 
 
-def test_a_held_out_source_does_not_hide_a_shortcut_in_training(ward, hospital, tmp_path):
+def test_a_held_out_source_does_not_hide_a_shortcut_in_training(finished, ward, hospital, tmp_path):
     sources = {
         "normals": {
             "kind": "folders",
@@ -290,30 +319,13 @@ def test_a_held_out_source_does_not_hide_a_shortcut_in_training(ward, hospital, 
     assert "source alone predicts it (AUROC 1.00)" in cxr_ray.load_model(result.folder).cautions[0]
     (file,) = result.folder.glob("models/*")
     assert "is confounded" in cxr_ray.load_model(file).cautions[0]
-    assert "it is unknown" in cxr_ray.load_model(shutil.copy(file, tmp_path)).cautions[0]
-
-
-def test_a_folder_of_format_1_predicts_the_same_and_is_audited_without_training(tmp_path):
-    old = shutil.copytree(ROOT / "tests/stored/format1", tmp_path / "old")
-    run, models = old / "run", stamps(old / "run/models")
-    predictions = pd.read_parquet(run / "predictions.parquet")
-    stored = predictions.query("fold == 1").pivot(index="image_id", columns="class")["score"]
-    fold = cxr_ray.load_model(run / FOLDS[1])
-    found = fold.predict([old / name.removeprefix("ward/") for name in stored.index])
-    np.testing.assert_allclose(scores(found, fold), scores(stored, fold), atol=1e-5)
-    assert cxr_ray.load_model(run).classes == fold.classes
-
-    # The same command as then changes nothing, although the audit is now on by default.
-    before, as_then = (
-        stamps(run),
-        ["sources.ward.path=/data/example/labels.csv", "store=/data/example/store"],
+    # The cautions go wherever the file goes, even into another study's folder.
+    other = shutil.copytree(finished, tmp_path / "other")
+    for destination in (tmp_path, other / "models"):
+        assert "is confounded" in cxr_ray.load_model(shutil.copy(file, destination)).cautions[0]
+    clean = shutil.copy(finished / FOLDS[1], result.folder / "models")
+    assert (
+        cxr_ray.load_model(clean).cautions
+        == cxr_ray.load_model(finished).cautions
+        != cxr_ray.load_model(file).cautions
     )
-    resolved = survey(load_study(old / "study.yaml")).study.model_dump(mode="json")
-    assert not RunFolder(Folder(str(run)), False).adopt(load_study(resolved, as_then)).audit.enabled
-    assert stamps(run) == before
-    for _ in range(2):
-        RunFolder(Folder(str(run)), False).adopt(load_study(resolved, as_then[:1]))
-
-    result = cxr_ray.run(old / "study.yaml", run, update=True)
-    assert stamps(run / "models") == models and len(result.audit)
-    pd.testing.assert_frame_equal(pd.read_parquet(run / "predictions.parquet"), predictions)

@@ -10,14 +10,15 @@ import pytest
 from conftest import REAL_DATA, dicom, labels, listed, needs_real_data, touch
 
 from cxr_ray import InputError
-from cxr_ray.catalog.entry import parse_age
 from cxr_ray.catalog.findings import NIH_FINDINGS
-from cxr_ray.catalog.stored import from_table, to_table
+from cxr_ray.catalog.images_file import images_from_arrow, images_to_arrow
+from cxr_ray.catalog.listing import used_images
+from cxr_ray.catalog.records import parse_age
 from cxr_ray.catalog.task import label_matrix
 from cxr_ray.cohort.cohort import rarest_finding
+from cxr_ray.stages.catalog import catalog_study
 from cxr_ray.stages.preparing.grouping import group_duplicates
-from cxr_ray.stages.survey import survey, used
-from cxr_ray.study.file import load_study
+from cxr_ray.study.study_file import load_study
 
 PIXELS = np.arange(64, dtype=np.uint16).reshape(8, 8)
 
@@ -86,7 +87,7 @@ def test_what_a_row_of_cohens_says(tmp_path, finding, patient, covid_pneumonia_n
     images = listed("cohen", tmp_path).images
     assert labels(images, "COVID-19", "Pneumonia", "No Finding")[1] == covid_pneumonia_normal
     assert labels(images, "Hernia") == [[-1], [-1]]
-    assert list(from_table(to_table(images))["findings"]) == list(images["findings"])
+    assert list(images_from_arrow(images_to_arrow(images))["labels"]) == list(images["labels"])
 
 
 @pytest.mark.parametrize(
@@ -106,14 +107,18 @@ def test_every_row_of_the_real_cohen_table_is_accounted_for():
         "no label": 90,
         "file is missing": 7,
     }
-    assert Counter(label_matrix(used(images), ["COVID-19"])[:, 0]) == {1: 194, 0: 68, -1: 6}
+    assert Counter(label_matrix(used_images(images), ["COVID-19"])[:, 0]) == {1: 194, 0: 68, -1: 6}
 
 
 @needs_real_data
 def test_the_real_nih_table_by_rarest_finding():
     images = listed("nih", REAL_DATA / "nih").images
     labels_NC = label_matrix(images, NIH_FINDINGS)
-    assert (len(images), len(used(images)), images["group"].nunique()) == (112_120, 2763, 30_805)
+    assert (len(images), len(used_images(images)), images["group"].nunique()) == (
+        112_120,
+        2763,
+        30_805,
+    )
     assert ((labels_NC == 1).sum(axis=1) > 1).sum() == 20_796
     # What the paper's rule allows, with its 124 COVID-19 images.
     assert np.bincount(rarest_finding(labels_NC))[:-1].clip(max=1000).sum() + 124 == 13_351
@@ -221,15 +226,15 @@ def test_bimcv(tmp_path):
         ["sub-S1", "lateral", "F", True, "lateral view"],
         ["sub-S1", "PA", "F", True, None],
     ]
-    assert labels(used(images), "COVID-19") == [[0], [1]]
+    assert labels(used_images(images), "COVID-19") == [[0], [1]]
 
 
 @needs_real_data
 def test_the_real_hannover_kermany_and_brixia_files():
-    hannover = used(listed("hannover", REAL_DATA / "hannover").images)
+    hannover = used_images(listed("hannover", REAL_DATA / "hannover").images)
     assert (len(hannover), hannover["patient"].nunique()) == (243, 71)
     assert Counter(hannover["view"]) == {"AP": 194, "PA": 49}
-    kermany = used(listed("kermany", REAL_DATA / "kermany").images)
+    kermany = used_images(listed("kermany", REAL_DATA / "kermany").images)
     assert len(kermany) == kermany["patient"].count() == len(list(REAL_DATA.glob("ker*/*/*/*")))
     names = kermany["name"]
     expected = [names.str.contains(word) for word in ("PNEUMONIA", "bacteria", "COVID")]
@@ -255,10 +260,10 @@ def test_bimcvs_partition_is_in_the_sources_own_folders(tmp_path, folder, label)
 @needs_real_data
 def test_a_film_that_cohen_calls_clear_disputes_hannovers_label():
     sources = {name: {"path": REAL_DATA / name} for name in ("cohen", "hannover")}
-    images = survey(load_study({"sources": sources})).images
-    stems = images["path"].map(lambda path: Path(path).stem)[images["frontal_file"]]
+    images = catalog_study(load_study({"sources": sources})).images
+    stems = images["path"].map(lambda path: Path(path).stem)[images["has_frontal_file"]]
     images.loc[images["source"] == "cohen", "severity"] = "7"
-    images = group_duplicates(images, stems, given=False)
+    images = group_duplicates(images, stems, has_given_roles=False)
     assert set(images["source"][images["duplicate_of"].notna()]) == {"cohen"}
     disputed = images[images["disputed"].notna()]
     assert sorted(disputed["name"]) == ["2c35005f", "ada8c494"]

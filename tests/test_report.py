@@ -6,12 +6,10 @@ import shutil
 import cv2
 import pandas as pd
 import pytest
-from conftest import read_rows, stamps, tiny_study, write_rows
+from conftest import read_rows, stamps, tiny_study, write_phantoms, write_rows
 from playwright.sync_api import sync_playwright
 
 import cxr_ray
-from cxr_ray.demo.study import write_phantoms
-from cxr_ray.study.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("one_ray")
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -23,7 +21,7 @@ SECRET = "Mrs-Secret"
 def study(tmp_path_factory):
     """One source, in which a mark in the corner is all there is to a class."""
     root = tmp_path_factory.mktemp("marked")
-    write_phantoms(Folder(str(root)), patients=70, size=64)
+    write_phantoms(root, patients=70, size=64)
     rows = read_rows(root / "labels.csv")
     for row in rows:
         film, number = cxr_ray.read_image(root / row["path"]), int(row["patient"][1:])
@@ -81,7 +79,7 @@ def test_the_mark_is_caught_in_the_tables_the_terminal_and_the_model(finished, s
     cxr_ray.run(study, finished)
     assert f"not shown to use the lungs for {HOSTILE}" in capsys.readouterr().out
     (caution,) = cxr_ray.load_model(finished).cautions
-    assert caution.startswith(f"{HOSTILE} is confounded: within ward the frame predicts it")
+    assert caution.startswith(f"{HOSTILE} is confounded: within ward the border predicts it")
 
 
 def test_no_cell_of_any_table_starts_a_formula(finished):

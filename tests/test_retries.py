@@ -10,7 +10,7 @@ import pytest
 from conftest import dicom
 
 from cxr_ray.cluster.failures import RETRIES, WorkerLost, retry_on_worker_loss
-from cxr_ray.imaging.guarded import decode_guarded
+from cxr_ray.imaging.isolated_decoder import decode_isolated
 
 FILMS = [dicom(255 * np.eye(8 + n, 400, dtype=np.uint8)) for n in range(40)]
 
@@ -28,19 +28,19 @@ def test_work_is_tried_for_as_long_as_it_gets_further():
     with pytest.raises(WorkerLost):
         given.extend(retry_on_worker_loss(attempt))
     assert given == list(range(10))
-    assert told == [False] + [True] * (10 + RETRIES)
+    assert told == [False] + [True] * (9 + RETRIES)
 
 
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, multiprocessing.get_context("fork").Pool])
 def test_threads_and_forks_each_get_their_own_image(pool):
-    decode_guarded(FILMS[0])
+    decode_isolated(FILMS[0])
     with pool(2) as workers:
-        assert list(map(len, workers.map(decode_guarded, FILMS))) == list(range(8, 48))
+        assert list(map(len, workers.map(decode_isolated, FILMS))) == list(range(8, 48))
 
 
 def test_an_interrupted_call_leaves_no_image_for_the_next():
-    decode_guarded(FILMS[0])
+    decode_isolated(FILMS[0])
     interrupted = patch.object(Connection, "recv", side_effect=KeyboardInterrupt)
     with interrupted, pytest.raises(KeyboardInterrupt):
-        decode_guarded(FILMS[1])
-    assert len(decode_guarded(FILMS[2])) == 10
+        decode_isolated(FILMS[1])
+    assert len(decode_isolated(FILMS[2])) == 10

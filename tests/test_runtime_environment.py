@@ -13,6 +13,7 @@ import yaml
 from conftest import ROOT, save_study, tiny_study
 from servers import RAY, TIMEOUT, RayNodes, eventually, family, title
 
+pytestmark = pytest.mark.slow
 NODE_STATES = """
 import ray
 from cxr_ray.cluster.ray_internals import cluster_status

@@ -6,10 +6,9 @@ from conftest import ROOT
 
 from cxr_ray import InputError
 from cxr_ray.catalog.findings import NIH_FINDINGS
-from cxr_ray.learning.recipes import RECIPES
-from cxr_ray.study.file import dump_study, load_study
-from cxr_ray.study.formats import for_key
-from cxr_ray.study.settings import Train
+from cxr_ray.recipes import RECIPES
+from cxr_ray.study.settings import SelectSettings, TrainSettings
+from cxr_ray.study.study_file import dump_study, load_study
 from cxr_ray.study.weights import read_weights
 
 SOURCES = "sources:\n  nih: {path: data/nih}\n"
@@ -109,21 +108,15 @@ def test_the_jobs_are_the_papers():
     )
     for study in (true, paper):
         assert study.task.classes == (*NIH_FINDINGS, "COVID-19")
-        assert tuple(for_key(study.select.model_dump()).values()) == (
-            "varpedis",
-            0.7,
-            5,
-            200,
-            200,
-            500,
-        )
+        paper_values = {"threshold": 0.7, "buckets": 5, "min_bucket": 200, "per_bucket": 200}
+        assert study.select == SelectSettings(method="varpedis", keep_all_up_to=500, **paper_values)
         assert (study.run_count, study.train.recipe) == (50, "varpedis")
     assert (true.task.kind, true.split.protocol) == ("multilabel", "patient")
     assert (paper.task.kind, paper.split.protocol) == ("multiclass", "paper")
 
 
 def test_the_settings_offer_what_learning_has():
-    assert typing.get_args(Train.model_fields["recipe"].annotation) == tuple(RECIPES)
+    assert typing.get_args(TrainSettings.model_fields["recipe"].annotation) == tuple(RECIPES)
 
 
 @pytest.mark.parametrize("name", ["not a/model/name", "absent.safetensors"])

@@ -1,42 +1,42 @@
 """Searches and comparisons on a real Ray, with a tiny network."""
 
 import shutil
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from conftest import ROOT, checked, command, new_cluster, stamps, tiny_study
+from conftest import ROOT, checked, command, new_cluster, stamps, tiny_study, write_phantoms
 
 import cxr_ray
 from cxr_ray import InputError, RunError
+from cxr_ray.check import check
 from cxr_ray.cluster.calls import serve_in_worker
-from cxr_ray.demo.study import write_phantoms
-from cxr_ray.stages.check import check
-from cxr_ray.study.file import load_study
-from cxr_ray.study.settings import Tune
-from cxr_ray.study.space import Span, read_space
-from cxr_ray.study.storage import Folder
+from cxr_ray.storage.folder import Folder
+from cxr_ray.study.search_space import SearchRange, read_search_space
+from cxr_ray.study.settings import TuneSettings
+from cxr_ray.study.study_file import load_study
 from cxr_ray.tuning import holdout
-from cxr_ray.tuning.ledger import Ledger
-from cxr_ray.tuning.suggestions import Suggestions
+from cxr_ray.tuning.journal import FINISHED, PROBE, SearchJournal, TrialRecord
 
-pytestmark = pytest.mark.usefixtures("one_ray")
 SELECT = {"method": "varpedis", "budget": 10}
 SPACE = {"select.threshold": [0.1, 0.2, 0.999999], "select.buckets": [2, 3, 5]}
 
 
 @pytest.fixture(scope="module")
-def ward(tmp_path_factory):
+def ward(one_ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    write_phantoms(Folder(str(folder)), patients=130, size=64)
+    write_phantoms(folder, patients=130, size=64)
     return folder
 
 
 def search_of(ward, table="labels.csv", **tune):
     return tiny_study(
-        ward / table, ward / "store", select=SELECT, tune=tune, prepare={"duplicates": "identical"}
+        ward / table,
+        ward / "store",
+        select=SELECT,
+        tune=tune,
+        prepare={"duplicates": "identical", "precision": "float32"},
     )
 
 
@@ -125,20 +125,23 @@ def test_on_shuffled_labels_the_winner_scores_chance_and_an_interrupted_search_g
     space = {"select.quantile": {"low": 0, "high": 0.6}, "select.buckets": {"low": 1, "high": 9}}
     study, record = (
         search_of(ward, "shuffled.csv", search="random", trials=24, finalists=0, space=space),
-        Ledger.record,
+        SearchJournal.save,
     )
 
-    def interrupt(ledger, attempt):
-        record(ledger, attempt)
+    def interrupt(journal, attempt):
+        record(journal, attempt)
         if attempt.trial == 12:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Ledger, "record", interrupt)
+        patch.setattr(SearchJournal, "save", interrupt)
         cxr_ray.tune(study, tmp_path)
-    ended, before = pd.read_csv(tmp_path / "trials.csv"), stamps(tmp_path, "probe-*.json")
+    ended, before = pd.read_csv(tmp_path / "trials.csv"), stamps(tmp_path, "journal/*.json")
+    saved = []
+    monkeypatch.setattr(SearchJournal, "save", lambda j, a: saved.append(a.trial) or record(j, a))
     found = cxr_ray.tune(study, tmp_path)
-    assert 10 <= len(ended) == len(before.items() & stamps(tmp_path, "probe-*.json").items())
+    assert before.items() < stamps(tmp_path, "journal/*.json").items()
+    assert len(ended) >= 10 and set(saved) == set(range(24)) - set(ended["trial"])
     assert list(found.trials["trial"]) == list(range(24))
 
     best = found.holdout.set_index(["run", "class"]).loc["best", "mean"]
@@ -149,7 +152,9 @@ def test_on_shuffled_labels_the_winner_scores_chance_and_an_interrupted_search_g
 def test_asha_stops_the_trials_that_fall_behind_and_a_crash_shows_its_cause(
     ward, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(holdout, "by_fine_tuning", lambda *given: holdout.by_probe(*given[:-1]))
+    monkeypatch.setattr(
+        holdout, "compare_by_fine_tuning", lambda *given: holdout.compare_by_probe(*given[:-1])
+    )
     space = {"train.learning_rate": [1e-7, 2e-7, 3e-7, 4e-7, 1e-2, 2e-2, 1e30], "train.size": [32]}
     study = search_of(ward, search="grid", space=space) | {
         "select": {},
@@ -214,24 +219,53 @@ def test_a_space_that_cannot_be_meant_is_refused_before_any_work(study, tmp_path
 
 
 def test_the_ready_searches_load_and_an_override_replaces_one_of_their_settings():
-    space = read_space(
+    space = read_search_space(
         load_study(ROOT / "jobs/tune-selection.yaml", ["tune.space.select.buckets=[4]"])
     )
-    assert (space["select.buckets"], space["select.threshold"][:2]) == ([4], (0.7, 0.9))
     assert (
-        read_space(load_study(ROOT / "jobs/tune-covscreen.yaml"))["train.learning_rate"][0] == 1e-6
+        space["select.buckets"],
+        (space["select.threshold"].low, space["select.threshold"].high),
+    ) == ([4], (0.7, 0.9))
+    assert (
+        read_search_space(load_study(ROOT / "jobs/tune-covscreen.yaml"))["train.learning_rate"][0]
+        == 1e-6
     )
 
 
-def test_optuna_closes_in_on_a_peak_where_random_search_does_not():
-    space, distances = {"x": Span(0.0, 1.0, False, 5), "k": ["a", "b"]}, {}
+def journal_of(folder, space, **tune):
+    return SearchJournal(Folder(str(folder)), space, TuneSettings(space={"x": 1}, **tune), 0, PROBE)
+
+
+def finish_trial(journal, number, objective=lambda settings: 0.0):
+    settings = journal.suggest(number)
+    result = {"state": FINISHED, "objective": objective(settings)}
+    journal.save(TrialRecord(stage=PROBE, trial=number, settings=settings, **result))
+    return settings
+
+
+@pytest.mark.parametrize("search", ["grid", "random"])
+def test_a_journal_that_is_reopened_for_every_trial_repeats_none(tmp_path, search):
+    space = {"x": SearchRange(low=0.0, high=1.0, points=4), "k": ["a", {"b": 1}]}
+    tried = [finish_trial(journal_of(tmp_path, space, search=search), n) for n in range(8)]
+    assert len({str(settings) for settings in tried}) == 8
+    assert len(journal_of(tmp_path, space, search=search).records) == 8
+
+
+def test_an_imported_grid_goes_on_with_exactly_the_points_that_it_lacks(tmp_path):
+    space = {"x": [1, 2, 3], "k": ["a", "b"]}
+    old = [{"k": "b", "x": 3}, {"k": "a", "x": 2}]
+    records = [TrialRecord(stage=PROBE, trial=n, settings=old[n], objective=0.5) for n in range(2)]
+    journal_of(tmp_path, space, search="grid").import_records(records)
+    new = [finish_trial(journal_of(tmp_path, space, search="grid"), n) for n in range(2, 6)]
+    assert len({str(settings) for settings in old + new}) == 6
+
+
+def test_optuna_closes_in_on_a_peak_where_random_search_does_not(tmp_path):
+    space, distances = {"x": SearchRange(low=0.0, high=1.0), "k": ["a", "b"]}, {}
     for search in ("optuna", "random"):
-        suggestions, tried = Suggestions(space, Tune(space={"x": 1}, search=search), 0), []
-        for number in range(60):
-            settings = suggestions.ask(number)
-            tried.append(abs(settings["x"] - 0.8))
-            suggestions.tell(settings, -tried[-1])
-        distances[search] = pd.Series(tried[30:]).median()
+        journal = journal_of(tmp_path / search, space, search=search)
+        tried = [finish_trial(journal, n, lambda s: -abs(s["x"] - 0.8))["x"] for n in range(60)]
+        distances[search] = (pd.Series(tried[30:]) - 0.8).abs().median()
     assert distances["optuna"] < distances["random"] / 2
 
 
@@ -239,7 +273,7 @@ def test_optuna_closes_in_on_a_peak_where_random_search_does_not():
 def test_a_selector_with_a_large_plan_brings_no_warning_from_ray(capfd):
     with (
         new_cluster() as cluster,
-        serve_in_worker(cluster, partial, np.dot, np.ones(100_000)) as dot,
+        serve_in_worker(cluster, np.dot, np.ones(100_000)) as dot,
     ):
         assert dot(2)[0] == 2
     assert "object store" not in "".join(capfd.readouterr())

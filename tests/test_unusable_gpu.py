@@ -13,9 +13,12 @@ from cxr_ray import InputError
 from cxr_ray.cluster import cluster as cluster_module
 from cxr_ray.cluster.placement import TrainingDemand
 from cxr_ray.cluster.trials import TrialRunner
-from cxr_ray.gpus import Gpu
+from cxr_ray.gpus import UsableGpu
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+pytestmark = [
+    pytest.mark.slow,  # It cannot share the other tests' Ray.
+    pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU"),
+]
 DEMAND = TrainingDemand(memory=1e8, pixels_per_batch=32 * 224**2)
 
 
@@ -44,7 +47,7 @@ def test_a_study_that_asks_for_the_gpu_is_refused(resources, cause):
 
 
 def test_running_out_of_memory_lowers_the_runs_on_a_card_and_goes_on(monkeypatch, capsys):
-    monkeypatch.setattr(cluster_module, "inspect_gpu", lambda device: Gpu("cuda", 78e9, 132))
+    monkeypatch.setattr(cluster_module, "inspect_gpu", lambda device: UsableGpu("cuda", 78e9, 132))
     outcomes, placements = {}, []
 
     def work(shared, job, placement, report):

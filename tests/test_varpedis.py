@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import cxr_ray
+from cxr_ray.cohort import faiss_device
 from cxr_ray.cohort.cohort import rarest_finding
-from cxr_ray.cohort.selection import METHODS
+from cxr_ray.cohort.selection import _select_by_class
 from cxr_ray.cohort.similarity import cosine_similarity
 from cxr_ray.cohort.varpedis import bucket_ends, select_in_class
-from cxr_ray.study.settings import Select
+from cxr_ray.study.settings import SelectSettings
 
 
 def cloud(seed, count, dimensions=16):
@@ -21,6 +22,12 @@ def cloud(seed, count, dimensions=16):
     return points.astype(np.float32)
 
 
+def select(points, settings, seed=0):
+    return _select_by_class(
+        points, np.zeros(len(points), int), settings, np.random.default_rng(seed)
+    )
+
+
 def numpy_similarity(points):
     points = points.astype(float)
     centroid = points.mean(axis=0)
@@ -29,6 +36,7 @@ def numpy_similarity(points):
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_faiss_agrees_with_numpy(device, monkeypatch):
+    faiss_device.gpu_resources.cache_clear()
     if device == "cpu":
         monkeypatch.setattr(faiss, "get_num_gpus", lambda: 0)
     elif not faiss.get_num_gpus():
@@ -62,7 +70,7 @@ def test_the_widening_rule(values, buckets, least, ends):
     keep_all_up_to=st.integers(0, 60),
 )
 def test_algorithm_1(seed, count, **settings):
-    points, rule = cloud(seed, count), Select(**settings)
+    points, rule = cloud(seed, count), SelectSettings(**settings)
     selected, similarity, bucket, discarded = select_in_class(
         points, rule, np.random.default_rng(0)
     )
@@ -122,7 +130,7 @@ def test_bad_arguments_are_refused(points, labels, rule):
 
 
 @given(
-    method=st.sampled_from(list(METHODS)),
+    method=st.sampled_from(["random", "varpedis", "kcenter", "herding"]),
     count=st.integers(1, 150),
     budget=st.integers(1, 80),
     buckets=st.integers(1, 30),
@@ -131,19 +139,16 @@ def test_bad_arguments_are_refused(points, labels, rule):
 def test_every_method_keeps_exactly_the_budget(method, count, budget, buckets, seed):
     points = cloud(seed, count)
     points[count // 2 :] = points[0]  # equal rows must not be picked as one
-    rule = Select(method=method, budget=budget, buckets=buckets, threshold=-1)
-    first, again = (METHODS[method](points, rule, np.random.default_rng(seed)) for _ in range(2))
+    rule = SelectSettings(method=method, budget=budget, buckets=buckets, threshold=-1)
+    first, again = (select(points, rule, seed) for _ in range(2))
     assert first.selected_N.sum() == min(count, budget)
     np.testing.assert_array_equal(first.selected_N, again.selected_N)
 
 
 @pytest.mark.parametrize("method", ["random", "k-center", "herding", "varpedis"])
 def test_without_a_budget_all_keep_the_buckets_times_their_share(method):
-    rule = Select(method=method, buckets=4, per_bucket=5, keep_all_up_to=30, threshold=-1)
-    kept = [
-        METHODS[rule.method](cloud(0, n), rule, np.random.default_rng(0)).selected_N.sum()
-        for n in (30, 31)
-    ]
+    rule = SelectSettings(method=method, buckets=4, per_bucket=5, keep_all_up_to=30, threshold=-1)
+    kept = [select(cloud(0, n), rule).selected_N.sum() for n in (30, 31)]
     assert kept == [30, 20]
 
 
@@ -151,16 +156,14 @@ def test_k_center_covers_and_herding_matches_the_mean_better_than_chance():
     points, picked = cloud(0, 500), {}
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     for name in ("random", "kcenter", "herding"):
-        picked[name] = points[
-            METHODS[name](points, Select(budget=25), np.random.default_rng(0)).selected_N
-        ]
+        picked[name] = points[select(points, SelectSettings(method=name, budget=25)).selected_N]
     cover = {name: (points @ rows.T).max(axis=1).min() for name, rows in picked.items()}
     error = {name: np.linalg.norm(rows.mean(0) - points.mean(0)) for name, rows in picked.items()}
     assert cover["kcenter"] > cover["random"] + 0.1 and error["herding"] < error["random"] / 3
 
 
 def test_a_quantile_discards_its_share_and_a_budget_is_spread_over_the_buckets():
-    rule = Select(quantile=0.2, threshold=0.999, budget=33, buckets=4)
+    rule = SelectSettings(quantile=0.2, threshold=0.999, budget=33, buckets=4)
     selected, similarity, bucket, discarded = select_in_class(
         cloud(0, 200), rule, np.random.default_rng(0)
     )
@@ -176,7 +179,7 @@ def test_several_centroids_and_the_densest_point_find_a_classs_modes():
     )
 
     def similarity(**rule):
-        return select_in_class(points, Select(**rule), rng).similarity_N
+        return select_in_class(points, SelectSettings(**rule), rng).similarity_N
 
     assert similarity().max() < 0.95 and similarity(centroids=2).min() > 0.85
     densest = similarity(prototype="densest")
@@ -187,7 +190,7 @@ def test_several_centroids_and_the_densest_point_find_a_classs_modes():
 def test_the_other_similarities_rank_as_scipys_distances_do(measure):
     points = cloud(0, 50)
     found = select_in_class(
-        points, Select(similarity=measure), np.random.default_rng(0)
+        points, SelectSettings(similarity=measure), np.random.default_rng(0)
     ).similarity_N
     distances = cdist(points, [points.mean(axis=0)], measure.replace("manhattan", "cityblock"))
     np.testing.assert_array_equal(found.argsort(), (-distances[:, 0]).argsort())

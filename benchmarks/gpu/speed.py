@@ -19,8 +19,8 @@ QUICK = {
 
 def training_and_embedding(bench: Bench) -> None:
     """Both training rates count all the time from building a network to its test scores."""
-    from benchmarks.baselines import Plain, Tuned, train_fold, weight_file
-    from benchmarks.prices import seconds
+    from benchmarks.speed.baselines import Plain, Tuned, train_fold, weight_file
+    from benchmarks.speed.prices import seconds
 
     our_rate, out = _our_training_rate(bench, "training", {})
     nih = _images_and_folds(out)
@@ -46,7 +46,7 @@ def one_run_on_a_card(bench: Bench) -> None:
 
 def study_from_files(bench: Bench) -> None:
     """The baselines' time ends at their best epoch, although they must train on to find it."""
-    from benchmarks.baselines import Plain, Tuned, pooled, train_fold, weight_file
+    from benchmarks.speed.baselines import Plain, Tuned, pooled, train_fold, weight_file
 
     out = bench.work / "soonest"
     train = {"size": 128 if bench.has_gpu else 64, "epochs": 3}
@@ -100,7 +100,7 @@ def _our_training_rate(bench: Bench, name: str, resources: dict) -> tuple[float,
 
 
 def _images_and_folds(out: Path):
-    from benchmarks.nih import Nih
+    from benchmarks.speed.nih import Nih
 
     predictions = pd.read_parquet(out / "predictions.parquet")
     labels = predictions.pivot(index="image_id", columns="class", values="label")

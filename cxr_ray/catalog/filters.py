@@ -1,123 +1,118 @@
-"""A source's `filter` and `relabel`: which of its images a study uses, and under what names."""
+"""A source's `filter` and `relabel`: which of its images a study uses, and under what labels.
 
+In this module, `names` are all the findings that the sources and the study file name.
+"""
+
+import math
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
-from cxr_ray.catalog.entry import MISSING, parse_labels, parse_view
-from cxr_ray.catalog.findings import NORMAL, Findings, spelled
-from cxr_ray.errors import InputError, located, nearest
-from cxr_ray.study.settings import Range, Rule, Source
-
-FILTERED = "outside the source's filter"
+from cxr_ray.catalog.findings import NORMAL, Labels, resolve_finding
+from cxr_ray.catalog.records import FILTERED, MISSING, parse_findings, parse_view
+from cxr_ray.errors import InputError, closest_match, parse_at
+from cxr_ray.study.settings import FilterRule, NumberRange, SourceSettings
 
 
-def new_names(sources: Mapping[str, Source]) -> set[str]:
-    """The labels that the study file itself gives."""
-    return {
-        located(f"sources.{name}", _one_label, text)
-        for name, source in sources.items()
-        for text in (*source.relabel.values(), *classes_of_rules([source]))
-    }
+def new_label_names(sources: Mapping[str, SourceSettings]) -> set[str]:
+    """The labels that the study file gives through either kind of `relabel`."""
+    names: set[str] = set()
+    for name, source in sources.items():
+        for text in (*source.relabel.values(), *rule_labels([source])):
+            parsed = parse_at(f"sources.{name}", parse_findings, text)
+            if len(parsed) != 1:
+                raise InputError(f"sources.{name}: relabel takes one name, not {text!r}")
+            names |= parsed
+    return names
 
 
-def apply_filter(
-    images: pd.DataFrame, name: str, source: Source, named: Collection[str], classes: frozenset[str]
-) -> pd.DataFrame:
-    """An image follows the first rule that it meets. A rule's new label rules the `classes` out."""
-    if not (rules := source.filter):
-        return images
-    setting, images = f"sources.{name}.filter", images.copy()
-    # Also where the file is missing: the study may not want it.
-    left = images["excluded"].isna() | (images["excluded"] == MISSING)
-    for rule in rules:
-        met = left & _meets(images, rule, named, setting)
-        left &= ~met
-        if rule.relabel:
-            label = spelled(rule.relabel, named, setting)
-            old = images["findings"]
-            images["findings"] = old.mask(met, old.map(lambda k, c=label: _only(k, c, classes)))
-    usable = images["excluded"].isna()
-    if usable.any() and not (usable & ~left).any():
-        raise InputError(
-            f"{setting} keeps none of the source's images; an unknown value meets no rule"
-        )
-    images.loc[left, "excluded"] = FILTERED
-    return images
-
-
-def apply_relabel(
-    images: pd.DataFrame, name: str, source: Source, named: Collection[str]
-) -> pd.DataFrame:
-    """A new name is present if any of its old ones is, and ruled out if all of them are."""
-    if not source.relabel:
-        return images
-    setting = f"sources.{name}.relabel"
-    seen = {finding for known in set(images["findings"]) for finding in known.present}
-    to_new = {finding: finding for finding in seen} | {
-        spelled(old, named, setting): spelled(new, named, setting)
-        for old, new in source.relabel.items()
-    }
-
-    @cache
-    def renamed(known: Findings) -> Findings:
-        present, absent = (frozenset(to_new.get(old, old) for old in names) for names in known)
-        present = present - {NORMAL} or present
-        open_still = {new for old, new in to_new.items() if old not in known.absent}
-        return Findings(present, absent - present - open_still)
-
-    return images.assign(findings=images["findings"].map(renamed))
-
-
-def _one_label(text: str) -> str:
-    if len(labels := parse_labels(text)) != 1:
-        raise ValueError(f"relabel takes one name, not {text!r}")
-    return next(iter(labels))
-
-
-def classes_of_rules(sources: Iterable[Source]) -> list[str]:
+def rule_labels(sources: Iterable[SourceSettings]) -> list[str]:
     return [rule.relabel for source in sources for rule in source.filter if rule.relabel]
 
 
-@cache
-def _only(known: Findings, label: str, classes: frozenset[str]) -> Findings:
-    """A finding that the image had never becomes a negative."""
-    return Findings(frozenset({label}), (known.absent | classes) - known.present - {label})
+def apply_filter(
+    images: pd.DataFrame,
+    rules: Collection[FilterRule],
+    setting: str,
+    names: Collection[str],
+    exclusive_classes: frozenset[str],
+) -> None:
+    """Each image follows the first rule that it meets. One that meets none is left out.
+
+    An image that a rule relabels becomes a negative for the other `exclusive_classes`.
+    """
+    # Missing files are filtered too, since the study may not want them at all.
+    unmatched = images["excluded"].isna() | (images["excluded"] == MISSING)
+    for rule in rules:
+        matched = unmatched & _meets(images, rule, names, setting)
+        unmatched &= ~matched
+        if rule.relabel:
+            label = resolve_finding(rule.relabel, names, setting)
+            relabelled = images["labels"].map(partial(_as_one_class, label, exclusive_classes))
+            images["labels"] = images["labels"].mask(matched, relabelled)
+    usable = images["excluded"].isna()
+    if usable.any() and unmatched[usable].all():
+        raise InputError(f"{setting} keeps none of the images; an unknown value meets no rule")
+    images.loc[unmatched, "excluded"] = FILTERED
 
 
-def _meets(images: pd.DataFrame, rule: Rule, named: Collection[str], setting: str) -> pd.Series:
-    wanted, unwanted = (
-        {spelled(finding, named, setting) for finding in names}
-        for names in (rule.label, rule.without)
-    )
-    met = images["findings"].map(
-        lambda known: (not wanted or bool(wanted & known.present)) and unwanted <= known.absent
-    )
-    views = tuple(parse_view(view) or view for view in rule.view)
-    for column, allowed in (("view", views), ("age", rule.age), ("severity", rule.severity)):
-        if isinstance(allowed, Range):
-            met &= _within(images[column], allowed)
-        elif allowed:
-            met &= _among(images[column], allowed, f"{setting}.{column}")
-    return met
+def apply_relabel(
+    images: pd.DataFrame, relabel: Mapping[str, str], setting: str, names: Collection[str]
+) -> None:
+    """A new label is positive if any of its old ones is, and negative if all of them are."""
+    new_names = {name: name for labels in set(images["labels"]) for name in labels.positive}
+    for old, new in relabel.items():
+        new_names[resolve_finding(old, names, setting)] = resolve_finding(new, names, setting)
+
+    @cache
+    def rename(labels: Labels) -> Labels:
+        positive = frozenset(new_names.get(name, name) for name in labels.positive)
+        negative = frozenset(new_names.get(name, name) for name in labels.negative)
+        positive = positive - {NORMAL} or positive
+        possible = {new for old, new in new_names.items() if old not in labels.negative}
+        return Labels(positive, negative - positive - possible)
+
+    images["labels"] = images["labels"].map(rename)
 
 
 def as_numbers(values: pd.Series) -> pd.Series:
-    """NaN where there is none. A decimal comma counts as a point."""
+    """NaN where a value is not a number. A decimal comma counts as a point."""
     return pd.to_numeric(values.astype("str").str.replace(",", "."), errors="coerce")
 
 
-def _within(values: pd.Series, allowed: Range) -> pd.Series:
-    numbers = as_numbers(values)
-    low = numbers.min() if allowed.min is None else allowed.min
-    return numbers.between(low, numbers.max() if allowed.max is None else allowed.max)
+@cache
+def _as_one_class(label: str, exclusive_classes: frozenset[str], old: Labels) -> Labels:
+    """A finding that the image had before becomes unknown, and never negative."""
+    return Labels(frozenset({label}), (old.negative | exclusive_classes) - old.positive - {label})
 
 
-def _among(values: pd.Series, allowed: tuple[str, ...], setting: str) -> pd.Series:
-    folded, known = values.astype("str").str.casefold(), set(values.dropna())
+def _meets(
+    images: pd.DataFrame, rule: FilterRule, names: Collection[str], setting: str
+) -> pd.Series:
+    wanted = {resolve_finding(finding, names, setting) for finding in rule.label}
+    unwanted = {resolve_finding(finding, names, setting) for finding in rule.without}
+    meets = images["labels"].map(lambda labels: unwanted <= labels.negative)
+    if wanted:
+        meets &= images["labels"].map(lambda labels: not wanted.isdisjoint(labels.positive))
+    views = tuple(parse_view(view) or view for view in rule.view)
+    for column, allowed in (("view", views), ("age", rule.age), ("severity", rule.severity)):
+        if isinstance(allowed, NumberRange):
+            meets &= as_numbers(images[column]).between(
+                -math.inf if allowed.min is None else allowed.min,
+                math.inf if allowed.max is None else allowed.max,
+            )
+        elif allowed:
+            meets &= _is_among(images[column], allowed, f"{setting}.{column}")
+    return meets
+
+
+def _is_among(values: pd.Series, allowed: tuple[str, ...], setting: str) -> pd.Series:
+    lower_case = values.astype("str").str.casefold()
     for value in allowed:
-        if not (folded == value.casefold()).any():
-            hint = f"the nearest is {nearest(value, known)!r}" if known else "the source gives none"
+        if not (lower_case == value.casefold()).any():
+            hint = "the source gives none"
+            if values.notna().any():
+                hint = f"the nearest is {closest_match(value, values.dropna())!r}"
             raise InputError(f"{setting}: no image has {value!r}; {hint}")
-    return folded.isin([value.casefold() for value in allowed])
+    return lower_case.isin([value.casefold() for value in allowed])

@@ -1,33 +1,24 @@
-"""One vocabulary of findings, in which unknown is not negative."""
+"""The names of findings, and an image's labels, in which unknown is not the same as negative."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from cxr_ray.errors import InputError, nearest
+from cxr_ray.errors import InputError, closest_match
 
 NORMAL = "No Finding"
 COVID = "COVID-19"
 PNEUMONIA = "Pneumonia"
 TUBERCULOSIS = "Tuberculosis"
-BACTERIAL, FUNGAL, VIRAL = "Bacterial Pneumonia", "Fungal Pneumonia", "Viral Pneumonia"
-PNEUMONIAS = frozenset({BACTERIAL, FUNGAL, VIRAL})  # COVID-19 is no part of "viral" in any data set
+BACTERIAL = "Bacterial Pneumonia"
+FUNGAL = "Fungal Pneumonia"
+VIRAL = "Viral Pneumonia"
+PNEUMONIAS = frozenset({BACTERIAL, FUNGAL, VIRAL})  # No data set counts COVID-19 as "viral".
 NIH_FINDINGS = (
-    "Atelectasis",
-    "Cardiomegaly",
-    "Effusion",
-    "Infiltration",
-    "Mass",
-    "Nodule",
-    PNEUMONIA,
-    "Pneumothorax",
-    "Consolidation",
-    "Edema",
-    "Emphysema",
-    "Fibrosis",
-    "Pleural_Thickening",
+    *("Atelectasis", "Cardiomegaly", "Effusion", "Infiltration", "Mass", "Nodule", PNEUMONIA),
+    *("Pneumothorax", "Consolidation", "Edema", "Emphysema", "Fibrosis", "Pleural_Thickening"),
     "Hernia",
 )
 VOCABULARY = (*NIH_FINDINGS, COVID, *sorted(PNEUMONIAS), "ARDS", TUBERCULOSIS, NORMAL)
@@ -42,74 +33,84 @@ SYNONYMS = {
     "infiltrate": "Infiltration",
     "tb": TUBERCULOSIS,
 }
+MAX_FINDINGS_IN_A_SOURCE = 1000
+
+
+class Labels(NamedTuple):
+    """The findings that an image has, and those that it lacks. Any other finding is unknown."""
+
+    positive: frozenset[str] = frozenset()
+    negative: frozenset[str] = frozenset()
+
+    def value(self, finding: str) -> int:
+        return 1 if finding in self.positive else 0 if finding in self.negative else -1
+
+
+@cache
+def complete_labels(positive: frozenset[str], reported: frozenset[str]) -> Labels:
+    """An image's labels, given the findings that its source reports whenever it sees them."""
+    if NORMAL in positive and reported & PNEUMONIAS:
+        reported |= {PNEUMONIA}
+    if positive & PNEUMONIAS:
+        positive |= {PNEUMONIA}
+    elif PNEUMONIA in positive:
+        reported -= PNEUMONIAS  # The pneumonia has a cause, although none is given.
+    negative = (reported | {NORMAL} if positive else reported) - positive
+    return Labels(positive, negative | PNEUMONIAS if PNEUMONIA in negative else negative)
+
+
+def labels_from_list(positive: frozenset[str], reported: frozenset[str]) -> Labels:
+    """Like `complete_labels`, but an empty list means that nobody has looked at the image."""
+    return complete_labels(positive, reported) if positive else Labels()
+
+
+def merge_labels(
+    copies: Iterable[Labels], doubted: frozenset[str]
+) -> tuple[Labels, frozenset[str]]:
+    """What the copies of one image agree on, and the findings that they dispute."""
+    positives, negatives = zip(*copies, strict=True)
+    positive = frozenset().union(*positives)
+    negative = frozenset().union(*negatives)
+    disputed = positive & (negative | doubted)
+    if disputed and positive == disputed:  # The image may be normal after all.
+        negative -= {NORMAL}
+    return Labels(positive - disputed, negative - disputed), disputed
+
+
+def require_few_findings(names: Collection[str], location: object) -> None:
+    """Each image gets a label for every finding of its source, which takes quadratic memory."""
+    if len(names) > MAX_FINDINGS_IN_A_SOURCE:
+        raise InputError(
+            f"{location}: there are {len(names):,} different labels, such as {min(names)[:60]!r}, "
+            f"and the limit is {MAX_FINDINGS_IN_A_SOURCE:,}. Are they ids or free text?"
+        )
 
 
 @cache
 def spelling_key(name: str) -> str:
-    """Equal for names that differ only in case, spacing, underscores or inner hyphens."""
+    """It is equal for names that differ only in case, spacing, underscores or inner hyphens."""
     return re.sub(r"[\s_]|(?<=\w)[-‐–](?=\w)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-_KNOWN = {spelling_key(name): name for name in VOCABULARY} | {
-    spelling_key(synonym): name for synonym, name in SYNONYMS.items()
-}
+_CANONICAL_NAMES = {spelling_key(name): name for name in VOCABULARY}
+_CANONICAL_NAMES |= {spelling_key(synonym): name for synonym, name in SYNONYMS.items()}
 
 
-def canonical(name: str) -> str:
+def canonical_name(name: str) -> str:
     """The vocabulary's name for a finding. A finding of the user's own keeps its spelling."""
-    return _KNOWN.get(spelling_key(name)) or " ".join(name.split())
+    return _CANONICAL_NAMES.get(spelling_key(name)) or " ".join(name.split())
 
 
-def spelled(wanted: str, named: Iterable[str], setting: str) -> str:
-    """A finding from the study file, as the vocabulary or the sources spell it."""
-    spellings = {spelling_key(name): name for name in (*VOCABULARY, *named)}
-    if name := spellings.get(spelling_key(canonical(wanted))):
-        return name
-    raise InputError(
-        f"{setting}: no source names {wanted!r}; the nearest finding is "
-        f"{nearest(wanted, spellings.values())!r}"
-    )
+def resolve_finding(name: str, in_sources: Iterable[str], setting: str) -> str:
+    """A finding that the study file names, as the vocabulary or the sources spell it."""
+    spellings = {spelling_key(known): known for known in (*VOCABULARY, *in_sources)}
+    if spelling := spellings.get(spelling_key(canonical_name(name))):
+        return spelling
+    closest = closest_match(name, spellings.values())
+    raise InputError(f"{setting}: no source names {name!r}; the nearest finding is {closest!r}")
 
 
-def in_order(names: Iterable[str]) -> tuple[str, ...]:
+def sort_findings(names: Iterable[str]) -> tuple[str, ...]:
+    """In the order of the vocabulary, and then of the alphabet."""
     rank = {name: number for number, name in enumerate(VOCABULARY)}
     return tuple(sorted(set(names), key=lambda name: (rank.get(name, len(rank)), name)))
-
-
-class Findings(NamedTuple):
-    """What is known of an image. A finding in neither set is unknown."""
-
-    present: frozenset[str] = frozenset()
-    absent: frozenset[str] = frozenset()
-
-    def label(self, name: str) -> int:
-        return 1 if name in self.present else 0 if name in self.absent else -1
-
-
-@cache
-def findings(present: frozenset[str], can_rule_out: frozenset[str]) -> Findings:
-    """Complete an image's labels, given the findings that its source would have named."""
-    if NORMAL in present and can_rule_out & PNEUMONIAS:
-        can_rule_out |= {PNEUMONIA}
-    if present & PNEUMONIAS:
-        present |= {PNEUMONIA}
-    elif PNEUMONIA in present:
-        can_rule_out -= PNEUMONIAS  # it has a cause, though none is given
-    absent = (can_rule_out | {NORMAL} if present else can_rule_out) - present
-    return Findings(present, absent | PNEUMONIAS if PNEUMONIA in absent else absent)
-
-
-def labelled(present: frozenset[str], can_rule_out: frozenset[str]) -> Findings:
-    """The same for a list of labels, where an empty one means that nobody has looked."""
-    return findings(present, can_rule_out) if present else Findings()
-
-
-def merged(copies: Iterable[Findings], not_seen: frozenset[str]) -> tuple[Findings, frozenset[str]]:
-    """What the copies of one image say together, and what they dispute and so leave unknown."""
-    presents, absents = zip(*copies, strict=True)
-    present, absent = frozenset().union(*presents), frozenset().union(*absents)
-    disputed = present & (absent | not_seen)
-    known = Findings(present - disputed, absent - disputed)
-    if disputed and not known.present:  # it may be normal after all
-        known = known._replace(absent=known.absent - {NORMAL})
-    return known, disputed

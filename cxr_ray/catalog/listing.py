@@ -1,137 +1,147 @@
 """All of a study's sources as one table, with a row for every listed image."""
 
 import os
-from collections.abc import Container, Iterable, Mapping
-from functools import cache
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
 
 import pandas as pd
 
-from cxr_ray.catalog.entry import MISSING, UNLABELLED, Entry, reason_not_frontal
-from cxr_ray.catalog.filters import apply_filter, apply_relabel, classes_of_rules, new_names
-from cxr_ray.catalog.findings import VOCABULARY, Findings, findings, spelled, spelling_key
+from cxr_ray.catalog import filters
+from cxr_ray.catalog.findings import (
+    VOCABULARY,
+    Labels,
+    complete_labels,
+    resolve_finding,
+    spelling_key,
+)
 from cxr_ray.catalog.readers import READERS
+from cxr_ray.catalog.records import MISSING, UNLABELLED, UNREADABLE, ImageRecord
 from cxr_ray.errors import InputError
-from cxr_ray.study.places import place, remote_files
-from cxr_ray.study.settings import Source
+from cxr_ray.storage.paths import as_path, list_remote_files
+from cxr_ray.study.settings import SourceSettings
 
-UNREADABLE = "unreadable"
-TOLERATED_LOSS = 0.01
+MAX_SHARE_OF_FILES_LOST = 0.01
+Sources = Mapping[str, SourceSettings]
 
 
 def list_images(
-    sources: Mapping[str, Source], classes: Iterable[str] = (), multiclass: bool = False
+    sources: Sources, classes: Iterable[str] = (), multiclass: bool = False
 ) -> pd.DataFrame:
-    """`Entry`'s fields and those below, sorted so that the order of rows never matters.
+    """A row for each `ImageRecord`, sorted so that the order of a source's rows never matters.
 
-    `frontal_file` marks the rows with a radiograph to open, used or not: an unlabelled copy still
-    shows that two patients are one. Findings take the spelling of any `classes`.
+    It adds the columns `image_id`, `source`, `site`, `priority` and `has_frontal_file`. A finding
+    that is one of `classes` takes that spelling.
     """
-    entries = {name: _read(name, source) for name, source in sources.items()}
-    found = {name for known in _distinct(entries) for name in known.present}
-    spellings = _spellings(found | new_names(sources)) | {spelling_key(c): c for c in classes}
-    # Among findings, a rule speaks only for those that the study file makes up.
-    real = set() if multiclass else {spelling_key(name) for name in (*VOCABULARY, *found)}
-    of_rules = (
-        spelled(name, spellings.values(), "relabel") for name in classes_of_rules(sources.values())
-    )
-    exclusive = frozenset(name for name in of_rules if spelling_key(name) not in real)
+    records = {name: _read_source(name, source) for name, source in sources.items()}
+    distinct_labels = {record.labels for listed in records.values() for record in listed}
+    in_sources = {finding for labels in distinct_labels for finding in labels.positive}
+    spellings = _choose_spellings(in_sources | filters.new_label_names(sources))
+    spellings |= {spelling_key(name): name for name in classes}
+    names = spellings.values()
+    # In a multi-label task, a rule's label excludes only the classes that the study file invents.
+    real_findings = set() if multiclass else set(map(spelling_key, (*VOCABULARY, *in_sources)))
+    of_rules = [resolve_finding(x, names, "relabel") for x in filters.rule_labels(sources.values())]
+    exclusive = frozenset(name for name in of_rules if spelling_key(name) not in real_findings)
 
     @cache
-    def settled(known: Findings, rules_out: frozenset[str]) -> Findings:
-        present, absent = (
-            frozenset(spellings.get(spelling_key(name), name) for name in names) for names in known
-        )
-        return findings(present, absent | rules_out if present else absent)
+    def respell(rules_out: frozenset[str], labels: Labels) -> Labels:
+        positive = frozenset(spellings.get(spelling_key(name), name) for name in labels.positive)
+        negative = frozenset(spellings.get(spelling_key(name), name) for name in labels.negative)
+        return complete_labels(positive, negative | rules_out if positive else negative)
 
     tables = []
     for name, source in sources.items():
-        rules_out = frozenset(
-            spelled(finding, spellings.values(), f"sources.{name}.rules_out")
-            for finding in source.rules_out
-        )
-        table = pd.DataFrame(entries[name], columns=Entry._fields, dtype=object)
-        table["findings"] = [settled(known, rules_out) for known in table["findings"]]
-        remote = remote_files(table["path"])
-        reasons, table["frontal_file"] = zip(
-            *(_reason_to_exclude(entry, remote) for entry in entries[name]), strict=True
-        )
-        table["excluded"] = pd.Series(reasons, dtype=object)
-        table = apply_filter(table, name, source, spellings.values(), exclusive)
-        table = apply_relabel(table, name, source, spellings.values())
-        standing = READERS[source.kind or name].standing
-        table = table.assign(source=name, site=_site(name, sources), standing=standing)
-        tables.append(table.assign(image_id=f"{name}/" + table["name"]))
+        setting = f"sources.{name}"
+        table = pd.DataFrame(records[name], columns=ImageRecord._fields, dtype=object)
+        _exclude_unusable(table, records[name])
+        rules_out = [resolve_finding(x, names, f"{setting}.rules_out") for x in source.rules_out]
+        table["labels"] = table["labels"].map(partial(respell, frozenset(rules_out)))
+        if source.filter:
+            filters.apply_filter(table, source.filter, f"{setting}.filter", names, exclusive)
+        if source.relabel:
+            filters.apply_relabel(table, source.relabel, f"{setting}.relabel", names)
+        table = table.assign(image_id=f"{name}/" + table["name"], source=name)
+        priority = READERS[source.kind or name].priority
+        tables.append(table.assign(site=_site_of(name, sources), priority=priority))
     images = pd.concat(tables).sort_values(["image_id", "excluded", "patient"], ignore_index=True)
-    listing = images.groupby("image_id").cumcount()
-    images.loc[listing > 0, "image_id"] += "#" + (listing[listing > 0] + 1).astype(str)
+    occurrence = images.groupby("image_id").cumcount() + 1  # A table may list an image twice.
+    images.loc[occurrence > 1, "image_id"] += "#" + occurrence[occurrence > 1].astype(str)
     return images
 
 
-def require_files(images: pd.DataFrame, sources: Mapping[str, Source]) -> None:
+def used_images(images: pd.DataFrame) -> pd.DataFrame:
+    return images[images["excluded"].isna()].reset_index(drop=True)
+
+
+def require_files(images: pd.DataFrame, sources: Sources) -> None:
     """Stop if a source has lost more than 1% of the files that the study wants from it."""
     reasons = images["excluded"].fillna("").astype(str)
-    lost = (reasons == MISSING) | reasons.str.startswith(UNREADABLE)
+    is_lost = (reasons == MISSING) | reasons.str.startswith(UNREADABLE)
     for name, source in sources.items():
-        here = images["source"] == name
-        lost_here, wanted = images[here & lost], (here & (lost | (reasons == ""))).sum()
-        all_lost = 0 < wanted == len(lost_here)
-        if all_lost or (not source.partial and len(lost_here) > TOLERATED_LOSS * wanted):
-            first = lost_here.iloc[0]
-            where = first.path if first.origin == first.path else f"{first.origin}: {first.path}"
+        in_source = images["source"] == name
+        lost = images[in_source & is_lost]
+        wanted = len(lost) + (in_source & (reasons == "")).sum()
+        all_lost = 0 < wanted == len(lost)
+        if all_lost or (not source.partial and len(lost) > MAX_SHARE_OF_FILES_LOST * wanted):
+            first = lost.iloc[0]
+            where = (
+                first.path if first.location == first.path else f"{first.location}: {first.path}"
+            )
             remedy = "" if all_lost else ", or set `partial: true` on the source to go on without"
             raise InputError(
-                f"{len(lost_here):,} of the {wanted:,} files of source {name} are missing or "
-                f"unreadable. The first is {where} ({first.excluded}). Mend the paths or the "
+                f"{len(lost):,} of the {wanted:,} files of source {name} are missing or "
+                f"unreadable. The first is {where} ({first.excluded}). Correct the paths or the "
                 f"files{remedy}."
             )
 
 
-def _read(name: str, source: Source) -> list[Entry]:
+def _read_source(name: str, source: SourceSettings) -> list[ImageRecord]:
     kind = source.kind or name
     if kind not in READERS:
+        kinds = ", ".join(READERS)
         raise InputError(
-            f"sources.{name}: no reader is called {kind!r}; set `kind` to one of "
-            + ", ".join(READERS)
+            f"sources.{name}: no reader is called {kind!r}; set `kind` to one of {kinds}"
         )
     for option in {option for reader in READERS.values() for option in reader.options}:
         if getattr(source, option) and option not in READERS[kind].options:
             raise InputError(f"sources.{name}: kind {kind} takes no `{option}`")
     try:
-        if not place(source.path).exists():
+        if not as_path(source.path).exists():
             raise InputError(f"sources.{name}.path: {source.path} does not exist")
     except OSError as error:
         raise InputError(f"sources.{name}.path: cannot reach {source.path}: {error}") from None
-    entries = READERS[kind].read(source)
-    if not entries:
+    records = READERS[kind].read(source)
+    if not records:
         raise InputError(f"{source.path}: source {name} lists no images")
-    return entries
+    return records
 
 
-def _site(name: str, sources: Mapping[str, Source]) -> str:
-    """The first source that has the same hospital's images, or this very folder under a filter."""
-    source = sources[name]
-    hospital = READERS[source.kind or name].site
+def _site_of(name: str, sources: Sources) -> str:
+    """Sources with the same hospital's images or the same path share the first one's name."""
+    hospital = READERS[sources[name].kind or name].site
     for other, settings in sorted(sources.items()):
-        if (settings.kind or other) == hospital if hospital else settings.path == source.path:
+        same_hospital = (settings.kind or other) == hospital
+        if same_hospital or (not hospital and settings.path == sources[name].path):
             return other
     return hospital or name
 
 
-def _reason_to_exclude(entry: Entry, remote: Container[str]) -> tuple[str | None, bool]:
-    """And whether there is a frontal radiograph's file."""
-    if reason := reason_not_frontal(entry):
-        return reason, False
-    there = entry.path in remote or os.path.isfile(entry.path)
-    if entry.findings == Findings():
-        return UNLABELLED, there
-    return None if there else MISSING, there
+def _exclude_unusable(table: pd.DataFrame, records: list[ImageRecord]) -> None:
+    """An unlabelled image's file is still read, since a copy shows that two patients are one."""
+    remote_files = list_remote_files(table["path"])
+    reasons, has_frontal_file = [], []
+    for record in records:
+        reason = record.why_not_frontal()
+        has_file = not reason and (record.path in remote_files or os.path.isfile(record.path))
+        if not reason and record.labels == Labels():
+            reason = UNLABELLED
+        reasons.append(reason or (None if has_file else MISSING))
+        has_frontal_file.append(has_file)
+    table["excluded"] = pd.Series(reasons, dtype=object)
+    table["has_frontal_file"] = has_frontal_file
 
 
-def _distinct(entries: Mapping[str, list[Entry]]) -> set[Findings]:
-    return {entry.findings for listed in entries.values() for entry in listed}
-
-
-def _spellings(names: set[str]) -> dict[str, str]:
-    """One spelling for each of the user's own findings, whatever the order of rows."""
-    ranked = sorted(names, key=lambda name: (name.isupper(), name.islower(), name), reverse=True)
-    return {spelling_key(name): name for name in ranked}
+def _choose_spellings(names: set[str]) -> dict[str, str]:
+    """One spelling for each finding, by its key. Mixed case wins over lower and upper case."""
+    best_last = sorted(names, key=lambda name: (name.isupper(), name.islower(), name), reverse=True)
+    return {spelling_key(name): name for name in best_last}

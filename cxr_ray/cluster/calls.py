@@ -6,7 +6,6 @@ share one.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,18 +20,13 @@ T = TypeVar("T")
 
 
 class _Worker:
-    _service: Callable[..., Any] | None = None
-
     def iterate(self, function: Callable[..., Iterator[T]], *arguments: Any) -> Iterator[T]:
         # Ray calls `send`, which `yield from` would pass on to iterators that lack it.
         for item in function(*arguments):  # noqa: UP028
             yield item
 
-    def call(self, stored_factory: list[ray.ObjectRef], *arguments: Any) -> Any:
-        # The first call builds the service, since Ray warns about a restartable actor whose
-        # constructor has large arguments. Ray does not fetch a reference that is inside a list.
-        self._service = self._service or ray.get(stored_factory[0])()
-        return self._service(*arguments)
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
 
 
 def iterate_in_worker(
@@ -71,17 +65,17 @@ def call_in_worker(cluster: "Cluster", function: Callable[..., T], *arguments: A
 
 @contextmanager
 def serve_in_worker(
-    cluster: "Cluster", make_service: Callable[..., Callable[..., T]], *arguments: Any
+    cluster: "Cluster", function: Callable[..., T], shared: Any
 ) -> Iterator[Callable[..., T]]:
-    """Yield a function that calls `make_service(*arguments)` in a worker that reserves no CPU."""
+    """Yield `partial(function, shared)`, whose calls all run in one worker that reserves no CPU."""
     cluster.nodes()
     restartable = ray.remote(num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES)
     worker: Any = restartable(_Worker).remote()
-    stored_factory = [ray.put(partial(make_service, *arguments))]
+    stored = ray.put(shared)
 
-    def call(*call_arguments: Any) -> T:
+    def call(*arguments: Any) -> T:
         with unwrap_ray_errors():
-            return ray.get(worker.call.remote(stored_factory, *call_arguments))
+            return ray.get(worker.call.remote(function, stored, *arguments))
 
     try:
         yield call

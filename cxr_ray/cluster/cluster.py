@@ -13,8 +13,8 @@ from cxr_ray.cluster.path_check import SharedPaths, require_shared_paths
 from cxr_ray.cluster.placement import Node, Placement, TrainingDemand
 from cxr_ray.cluster.waiting import ResourceRequest, WaitTimer, wait_for_room, working_nodes
 from cxr_ray.errors import InputError
-from cxr_ray.gpus import Gpu, inspect_gpu
-from cxr_ray.study.settings import Resources
+from cxr_ray.gpus import UsableGpu, inspect_gpu
+from cxr_ray.study.settings import ResourceSettings
 
 
 class Listener(Protocol):
@@ -29,7 +29,11 @@ class Cluster(ExitStack):
     """Ray starts when a method is first called, so that a finished study never waits for it."""
 
     def __init__(
-        self, address: str | None, resources: Resources, listener: Listener, paths: SharedPaths
+        self,
+        address: str | None,
+        resources: ResourceSettings,
+        listener: Listener,
+        paths: SharedPaths,
     ) -> None:
         super().__init__()
         self._address = address or os.environ.get("RAY_ADDRESS") or "local"
@@ -39,7 +43,7 @@ class Cluster(ExitStack):
         self._started = False
         self._has_autoscaler = False
         self._checked_node_ids: set[str] = set()
-        self._gpu: Gpu | None = None
+        self._gpu: UsableGpu | None = None
         self._smallest_gpu_share = 0.0  # It rises when a GPU runs out of memory.
 
     def nodes(self) -> list[Node]:
@@ -83,7 +87,7 @@ class Cluster(ExitStack):
         if not self._gpu:
             gpus = 0
         elif gpus is None and (workers > 1 or self._has_autoscaler):
-            gpus = 1  # More cards finish sooner than shared ones, and NCCL needs a card each.
+            gpus = 1  # More GPUs finish sooner than shared ones, and NCCL needs a GPU each.
         elif gpus is None:
             sharing = placement.choose_runs_per_gpu(nodes, self._gpu, runs, demand, self._resources)
             gpus = placement.gpu_share(sharing)
@@ -120,9 +124,9 @@ class Cluster(ExitStack):
             self._require_room(one_gpu)
         elif not wait_for_room(self.wait_timer(one_gpu), self._has_autoscaler):
             return
-        self._gpu = Gpu("cuda")  # The worker that inspects the GPU must be given one.
+        self._gpu = UsableGpu("cuda")  # The worker that inspects the GPU must be given one.
         found = call_in_worker(self, inspect_gpu, self._resources.device)
-        self._gpu = found if isinstance(found, Gpu) else None
+        self._gpu = found if isinstance(found, UsableGpu) else None
         if not self._gpu and is_required:
             raise InputError(f"resources: the study asks for a GPU. {found}")
         if not self._gpu:

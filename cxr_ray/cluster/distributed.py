@@ -27,7 +27,7 @@ def run_distributed(work: Callable[[Report], Any], placement: Placement, report:
         use_gpu=placement.gpus > 0,
         resources_per_worker={"CPU": placement.threads, "GPU": placement.gpus},
     )
-    # NCCL refuses two workers on one card.
+    # NCCL refuses two workers on one GPU.
     backend = "nccl" if placement.device == "cuda" and placement.gpus == 1 else "gloo"
     with (
         tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch,

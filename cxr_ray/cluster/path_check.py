@@ -10,8 +10,8 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cxr_ray.errors import InputError
-from cxr_ray.study.places import place
-from cxr_ray.study.storage import Folder
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.paths import as_path
 
 # This check is a new node's first task, so it waits while Ray installs the libraries there. An
 # autoscaler shuts down a node on which nothing is reserved, so the check reserves a little memory.
@@ -53,7 +53,7 @@ def require_shared_paths(node_ids: Iterable[str], paths: SharedPaths) -> None:
 def _find_problem(paths: SharedPaths, marker: str) -> str | None:
     for name, path in {**paths.readable, **paths.writable}.items():
         try:
-            if not place(f"{path}/{marker}/driver" if name in paths.writable else path).exists():
+            if not as_path(f"{path}/{marker}/driver" if name in paths.writable else path).exists():
                 return f"{name}: {path} cannot be seen"
             if name in paths.writable:
                 Folder(path).write(f"{marker}/{uuid.uuid4().hex}", b"")

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cxr_ray.gpus import Gpu
-from cxr_ray.study.settings import Resources
+from cxr_ray.gpus import UsableGpu
+from cxr_ray.study.settings import ResourceSettings
 
 # A network on t threads runs about t**0.8 times as fast as on one (1.75 on two, as measured).
 THREAD_SCALING = 0.8
 MAX_THREADS = 16
 THREADS_BESIDE_A_GPU = 2
 # Four runs at batch 32 and 224 pixels trained a third faster than one on an H100, which has 132
-# multiprocessors. Other cards and batches are scaled from that.
+# multiprocessors. Other GPUs and batches are scaled from that.
 PIXELS_PER_MULTIPROCESSOR = 4 * 32 * 224**2 / 132
 MAX_RUNS_PER_GPU = 8
 HOST_MEMORY_BESIDE_A_GPU = 3e9
@@ -24,7 +24,7 @@ class Node(NamedTuple):
     memory: float
 
     def capacity(self, cpus: int, gpus: float) -> int:
-        """How many workers of this size fit on the node. A share of a GPU cannot span two cards."""
+        """How many workers of this size fit on the node. A share of a GPU cannot span two GPUs."""
         if not gpus:
             return self.cpus // cpus
         return min(self.cpus // cpus, self.gpus * workers_per_gpu(gpus))
@@ -55,9 +55,13 @@ def gpu_share(runs_per_gpu: int) -> float:
 
 
 def choose_runs_per_gpu(
-    nodes: Sequence[Node], gpu: Gpu, runs: int, demand: TrainingDemand, wanted: Resources
+    nodes: Sequence[Node],
+    gpu: UsableGpu,
+    runs: int,
+    demand: TrainingDemand,
+    wanted: ResourceSettings,
 ) -> int:
-    """The fewest runs on each card that still finish all `runs` in the fewest rounds."""
+    """The fewest runs on each GPU that still finish all `runs` in the fewest rounds."""
     limits = [
         MAX_RUNS_PER_GPU,
         round(gpu.multiprocessors * PIXELS_PER_MULTIPROCESSOR / demand.pixels_per_batch),
@@ -67,16 +71,16 @@ def choose_runs_per_gpu(
         if node.gpus:
             limits.append(node.cpus // node.gpus // (wanted.cpus or 1))
             limits.append(int(node.memory / node.gpus / HOST_MEMORY_BESIDE_A_GPU))
-    cards = max(1, sum(node.gpus for node in nodes))
+    gpu_count = max(1, sum(node.gpus for node in nodes))
     if wanted.runs_at_once:
-        limits.append(math.ceil(wanted.runs_at_once / cards))
-    runs_for_each_card = math.ceil(runs / cards)
-    rounds = math.ceil(runs_for_each_card / max(1, min(limits)))
-    return math.ceil(runs_for_each_card / rounds)
+        limits.append(math.ceil(wanted.runs_at_once / gpu_count))
+    runs_for_each_gpu = math.ceil(runs / gpu_count)
+    rounds = math.ceil(runs_for_each_gpu / max(1, min(limits)))
+    return math.ceil(runs_for_each_gpu / rounds)
 
 
 def place(
-    nodes: Sequence[Node], jobs: int, memory: float, wanted: Resources, grow_to: int = 0
+    nodes: Sequence[Node], jobs: int, memory: float, wanted: ResourceSettings, grow_to: int = 0
 ) -> Placement:
     """Choose the number of threads that finishes all the jobs soonest, unless `wanted` gives it.
 

@@ -16,7 +16,7 @@ from cxr_ray.cluster import ray_internals
 from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.failures import WorkerLost, retry_on_worker_loss, unwrap_ray_errors
 
-Task = Callable[[pa.Table], pa.Table]
+BatchFunction = Callable[[pa.Table], pa.Table]
 MIN_BATCH_ROWS = 16
 MAX_BATCH_ROWS = 256
 MIN_BATCHES_PER_WORKER = 8  # With fewer, some workers would finish long before the others.
@@ -25,11 +25,15 @@ ACTOR_MEMORY = 1.5e9
 
 
 def stream_batches(
-    cluster: Cluster, rows: pa.Table, task: Task, actor_class: type | None, actor_setup: Any
+    cluster: Cluster,
+    rows: pa.Table,
+    task: BatchFunction,
+    actor_class: type | None,
+    actor_arguments: tuple[Any, ...],
 ) -> Iterator[pa.Table]:
-    """Pass batches through `task`, and then through `actor_class(actor_setup, placement)` if given.
+    """Pass batches through `task`, and then through `actor_class(placement, *actor_arguments)`.
 
-    The batches come back in any order.
+    Without an `actor_class`, there are only the tasks. The batches come back in any order.
     """
     pool = cluster.place(math.ceil(len(rows) / MIN_ROWS_PER_ACTOR), ACTOR_MEMORY)
     # A GPU's actor is fed by tasks on all the CPUs, so each of those needs batches.
@@ -66,7 +70,7 @@ def stream_batches(
                 actor_class,
                 batch_format="pyarrow",
                 batch_size=MAX_BATCH_ROWS if pool.gpus else None,
-                fn_constructor_args=(actor_setup, pool),
+                fn_constructor_args=(pool, *actor_arguments),
                 compute=actors,
                 # Actors that reserved all the CPUs that they use would starve the tasks.
                 num_cpus=0 if pool.gpus else pool.threads / 2,
@@ -80,14 +84,18 @@ def stream_batches(
 
 
 def stream_numbered_rows(
-    cluster: Cluster, rows: pa.Table, task: Task, actor_class: type, actor_setup: Any
+    cluster: Cluster,
+    rows: pa.Table,
+    task: BatchFunction,
+    actor_class: type,
+    actor_arguments: tuple[Any, ...],
 ) -> Iterator[pa.Table]:
     """Like `stream_batches`, but a lost worker's rows are sent again. `row` holds their numbers."""
     finished: list[int] = []
 
     def remaining_batches(is_retry: bool) -> Iterator[pa.Table]:
         if remaining := rows.filter(~np.isin(rows["row"], finished)):
-            yield from stream_batches(cluster, remaining, task, actor_class, actor_setup)
+            yield from stream_batches(cluster, remaining, task, actor_class, actor_arguments)
 
     for batch in retry_on_worker_loss(remaining_batches):
         finished += batch["row"].to_pylist()

@@ -48,7 +48,7 @@ class _NotPickled:
         return {}
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False)
 class TrialRunner(_NotPickled, tune.Callback):
     """Calls `work(shared, job, placement, report)` for each job, and tells the driver of each end.
 
@@ -83,17 +83,15 @@ class TrialRunner(_NotPickled, tune.Callback):
             self._running.clear()
 
     def next_config(self, trial_id: str) -> Any:
+        """The next trial's config, or None to make Tune ask again later."""
         with self._deferring_errors():
-            if self.must_stop():
-                return None
-            job = self._jobs_to_repeat.popleft() if self._jobs_to_repeat else None
-            if job := job or next(self._new_jobs, None):
+            if not self.must_stop() and (job := self._next_job()):
                 self._running[trial_id] = job
                 return {"job": _Job(job.payload)}
-            if not self._running:  # A running job may yet fail, and need another trial.
-                self._is_finished = True
-                return Searcher.FINISHED
-        return None
+            # A running job may yet fail, and need another trial.
+            self._is_finished = not self._running and not self._needs_new_placement
+        # While no trial runs, Tune waits ten minutes for one without asking whether to stop.
+        return Searcher.FINISHED if self._is_finished or self.must_stop() else None
 
     def must_stop(self) -> bool:
         return self._error is not None or self._needs_new_placement
@@ -134,13 +132,18 @@ class TrialRunner(_NotPickled, tune.Callback):
         with self._deferring_errors():
             self._timer.check()
 
+    def _next_job(self) -> _Job | None:
+        if self._jobs_to_repeat:
+            return self._jobs_to_repeat.popleft()
+        return next(self._new_jobs, None)
+
     def _end(self, trial: Any, outcome: JobOutcome) -> None:
         with self._deferring_errors():
             self.on_end(self._running.pop(trial.trial_id).payload, outcome)
         self._timer.restart()
 
     def _lower_runs_per_gpu(self) -> bool:
-        """Stop all the trials, so that fewer share each card. False if they share none."""
+        """Stop all the trials, so that fewer share each GPU. False if they share none."""
         placement = self._placement
         if not placement.gpus or placement.workers > 1:
             return False

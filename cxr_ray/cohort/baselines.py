@@ -1,24 +1,8 @@
-"""The field's ways to pick a number of rows, for VarPEDIS to be measured against."""
-
-from collections.abc import Callable
+"""The usual ways to pick `count` rows, which VarPEDIS is measured against."""
 
 import numpy as np
 
-from cxr_ray.cohort.chosen import Selection
-from cxr_ray.cohort.similarity import inner_products, unit
-from cxr_ray.study.settings import Select
-
-Picker = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
-
-
-def at_budget(pick: Picker) -> Callable[[np.ndarray, Select, np.random.Generator], Selection]:
-    def select(embeddings_ND: np.ndarray, rule: Select, rng: np.random.Generator) -> Selection:
-        result = Selection.of_nothing(len(embeddings_ND))
-        whole = len(embeddings_ND) <= max(rule.kept_whole, rule.per_class)
-        result.selected_N[slice(None) if whole else pick(embeddings_ND, rule.per_class, rng)] = True
-        return result
-
-    return select
+from cxr_ray.cohort.similarity import inner_products, normalised
 
 
 def random(embeddings_ND: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -26,24 +10,29 @@ def random(embeddings_ND: np.ndarray, count: int, rng: np.random.Generator) -> n
 
 
 def k_center(embeddings_ND: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """From a random row on, always the one that is furthest from all those picked."""
-    unit_ND, picked = unit(embeddings_ND), [int(rng.integers(len(embeddings_ND)))]
-    nearest_N = np.full(len(unit_ND), -np.inf)
+    """Start with a random row, and keep adding the row that is furthest from all those picked."""
+    unit_ND = normalised(embeddings_ND)
+    picked = [int(rng.integers(len(unit_ND)))]
+    closest_N = np.full(len(unit_ND), -np.inf)  # the highest similarity to any picked row
     while len(picked) < count:
-        nearest_N = np.maximum(nearest_N, inner_products(unit_ND, unit_ND[picked[-1]]))
-        nearest_N[picked[-1]] = np.inf
-        picked.append(int(nearest_N.argmin()))
+        closest_N = np.maximum(closest_N, inner_products(unit_ND, unit_ND[picked[-1]]))
+        closest_N[picked[-1]] = np.inf
+        picked.append(int(closest_N.argmin()))
     return np.array(picked)
 
 
 def herding(embeddings_ND: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Always the row that brings the mean of those picked closest to the mean of all."""
-    unit_ND, picked = unit(embeddings_ND), np.empty(count, dtype=int)
+    """Keep adding the row that brings the mean of those picked closest to the mean of all."""
+    unit_ND = normalised(embeddings_ND)
     mean_D = unit_ND.mean(axis=0, dtype=np.float64)
-    lacking_D = mean_D.copy()
+    residual_D = mean_D.copy()
+    picked = np.empty(count, dtype=int)
     for number in range(count):
-        gains_N = inner_products(unit_ND, lacking_D)
+        gains_N = inner_products(unit_ND, residual_D)
         gains_N[picked[:number]] = -np.inf
         picked[number] = gains_N.argmax()
-        lacking_D += mean_D - unit_ND[picked[number]]
+        residual_D += mean_D - unit_ND[picked[number]]
     return picked
+
+
+BASELINES = {"random": random, "kcenter": k_center, "herding": herding}

@@ -3,10 +3,10 @@
 from functools import cache
 from typing import Any
 
-from cxr_ray.gpus import nvidia_cards
+from cxr_ray.gpus import nvidia_gpus
 
-# The faiss-gpu wheel has kernels from compute capability 7.0. On an older card it aborts.
-OLDEST_CARD = 70
+# The faiss-gpu wheel has kernels from compute capability 7.0. On an older GPU it aborts.
+OLDEST_GPU = 70
 
 
 def on_best_device(index: Any) -> Any:
@@ -22,6 +22,6 @@ def gpu_resources() -> Any:
     """FAISS's handle on the GPU, or None. It must outlive every index, so it is kept."""
     import faiss
 
-    if faiss.get_num_gpus() and all(card.capability >= OLDEST_CARD for card in nvidia_cards()):
+    if faiss.get_num_gpus() and all(gpu.capability >= OLDEST_GPU for gpu in nvidia_gpus()):
         return faiss.StandardGpuResources()
     return None

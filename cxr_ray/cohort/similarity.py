@@ -1,4 +1,7 @@
-"""Similarities with FAISS. The paper's, the cosine, runs on the GPU where there is one."""
+"""Similarities between embeddings, computed with FAISS.
+
+FAISS is imported on first use, since its OpenMP library can clash with PyTorch's.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,11 +10,8 @@ import numpy as np
 
 from cxr_ray.cohort.faiss_device import gpu_resources, on_best_device
 
-# FAISS is imported on first use: its OpenMP can clash with PyTorch's, so only a process that
-# selects may load it.
 
-
-def unit(vectors_ND: np.ndarray) -> np.ndarray:
+def normalised(vectors_ND: np.ndarray) -> np.ndarray:
     import faiss
 
     unit_ND = np.array(vectors_ND, dtype=np.float32, order="C")
@@ -20,10 +20,11 @@ def unit(vectors_ND: np.ndarray) -> np.ndarray:
 
 
 def inner_products(unit_ND: np.ndarray, other_D: np.ndarray) -> np.ndarray:
-    """A row at a time: a matrix product would round differently with the number of threads."""
+    """FAISS takes a row at a time. A matrix product's rounding would depend on the threads."""
     import faiss
 
-    products_N, other_D = np.empty(len(unit_ND), dtype=np.float32), other_D.astype(np.float32)
+    products_N = np.empty(len(unit_ND), dtype=np.float32)
+    other_D = other_D.astype(np.float32)
     pointers = map(faiss.swig_ptr, (products_N, other_D, unit_ND))
     faiss.fvec_inner_products_ny(*pointers, *unit_ND.shape[::-1])  # type: ignore[attr-defined]
     return products_N
@@ -32,7 +33,7 @@ def inner_products(unit_ND: np.ndarray, other_D: np.ndarray) -> np.ndarray:
 def cosine_similarity(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.ndarray:
     import faiss
 
-    unit_ND, unit_1D = unit(vectors_ND), unit(reference_D[None])
+    unit_ND, unit_1D = normalised(vectors_ND), normalised(reference_D[None])
     if resources := gpu_resources():
         metric = faiss.METRIC_INNER_PRODUCT
         return faiss.pairwise_distance_gpu(resources, unit_1D, unit_ND, metric=metric)[0]
@@ -44,17 +45,19 @@ def correlation(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.ndarray:
     return cosine_similarity(centred_ND, reference_D - reference_D.mean())
 
 
-def closeness(vectors_ND: np.ndarray, reference_D: np.ndarray, norm: int) -> np.ndarray:
-    """A distance on the cosine's scale, so that one threshold suits all: they agree on a sphere."""
+def similarity_from_distance(
+    vectors_ND: np.ndarray, reference_D: np.ndarray, norm: int
+) -> np.ndarray:
+    """A distance on the scale of the cosine, which it equals for vectors of the same length."""
     distances_N = np.linalg.norm(vectors_ND - reference_D.astype(np.float32), norm, axis=1)
     return 1 - (distances_N / (np.linalg.norm(reference_D, norm) or 1)) ** 2 / 2
 
 
-MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+SIMILARITY_MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "cosine": cosine_similarity,
     "correlation": correlation,
-    "euclidean": partial(closeness, norm=2),
-    "manhattan": partial(closeness, norm=1),
+    "euclidean": partial(similarity_from_distance, norm=2),
+    "manhattan": partial(similarity_from_distance, norm=1),
 }
 
 
@@ -65,6 +68,6 @@ def nearest_rows(
     import faiss
 
     index = on_best_device(faiss.IndexFlatIP(vectors_ND.shape[1]))
-    index.add(unit(vectors_ND))
-    similarities_QK, rows_QK = index.search(unit(queries_QD), count)
+    index.add(normalised(vectors_ND))
+    similarities_QK, rows_QK = index.search(normalised(queries_QD), count)
     return rows_QK, similarities_QK

@@ -1,67 +1,150 @@
-"""Stratified splits that never divide a group."""
+"""A study's folds: each image's role in each of them, and which training images are selected."""
 
-from collections.abc import Sequence
-from enum import IntEnum
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.cohort.cohort import Cohort, Role
+from cxr_ray.cohort.partition import partition, strata, with_validation
+from cxr_ray.cohort.selection import select_training_images
+from cxr_ray.cohort.varpedis import NO_BUCKET, Selection
+from cxr_ray.errors import InputError
+from cxr_ray.study.settings import SelectSettings, SplitSettings
 
-
-class Role(IntEnum):
-    train = 0
-    val = 1
-    test = 2
-
-
-def partition(
-    strata_NS: np.ndarray, groups_N: np.ndarray, shares: Sequence[float], rng: np.random.Generator
-) -> np.ndarray:
-    """Give each image a part, so that every part has about its share of every stratum.
-
-    Groups go one by one, the weightiest first, to the part that has least of what they bring.
-    scikit-learn's StratifiedGroupKFold takes one label per image and makes equal parts only.
-    """
-    names, codes_N = np.unique(groups_N, return_inverse=True)
-    counts_GS = np.stack([np.bincount(codes_N, column, len(names)) for column in strata_NS.T], 1)
-    # Integers, so that no machine rounds its way to another split.
-    loads_GS = (counts_GS * 2**26 // np.maximum(counts_GS.sum(axis=0), 1)).astype(np.int64)
-    own_G = (loads_GS**2).sum(axis=1)
-    order = np.argsort(-own_G * rng.uniform(0.1, 1, len(names)), kind="stable")
-
-    shares_P = np.asarray(shares, dtype=float)
-    held_PS = np.zeros((len(shares_P), loads_GS.shape[1]), dtype=np.int64)
-    parts_G = np.empty(len(names), dtype=np.int64)
-    for group, load_S, half in zip(order, loads_GS[order], own_G[order] // 2, strict=True):
-        part = parts_G[group] = ((held_PS @ load_S + half) / shares_P).argmin()
-        held_PS[part] += load_S
-    # Among a handful of groups, balance must not leave a part too small to divide again.
-    least = min(2, len(names) // len(shares_P))
-    while (sizes_P := np.bincount(parts_G, minlength=len(shares_P))).min() < least:
-        parts_G[order[parts_G[order] == sizes_P.argmax()][-1]] = sizes_P.argmin()
-    return parts_G[codes_N]
+# Each use of chance has its own random stream, so that changing one setting redraws nothing else.
+FOLD_STREAM, VALIDATION_STREAM, SELECTION_STREAM, HOLDOUT_STREAM = range(4)
+ROLE_NAMES = pa.array([role.name for role in Role])
 
 
-def strata(cohort: Cohort) -> np.ndarray:
-    """What each part should have its share of: findings, normals, sources and images."""
-    positive_NC = cohort.labels_NC == 1
-    in_source = cohort.sources_N[:, None] == np.unique(cohort.sources_N)
-    return np.column_stack([positive_NC, ~positive_NC.any(axis=1), in_source, np.ones(len(cohort))])
+class Fold(NamedTuple):
+    repeat: int
+    number: int
+    roles_N: np.ndarray
+    selection: Selection
 
 
-def with_validation(
-    roles_N: np.ndarray,
-    cohort: Cohort,
-    strata_NS: np.ndarray,
-    share: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Turn a share of the training groups into validation, in the sources that have none."""
-    roles_N, groups_N, sources_N = roles_N.astype(np.int8), cohort.groups_N, cohort.sources_N
-    lacking_N = (roles_N == Role.train) & ~np.isin(sources_N, sources_N[roles_N == Role.val])
-    groups = np.unique(groups_N[lacking_N])
-    if len(groups) > 1:
-        rows = np.flatnonzero(np.isin(groups_N, groups))
-        parts = partition(strata_NS[rows], groups_N[rows], [1 - share, share], rng)
-        roles_N[rows[parts == 1]] = Role.val
-    return roles_N
+def make_folds(
+    cohort: Cohort, embeddings_ND: np.ndarray | None, split: SplitSettings, select: SelectSettings
+) -> Iterator[Fold]:
+    """Split by group, and then select inside each training part."""
+    if split.protocol == "paper":
+        yield from _folds_as_in_the_paper(cohort, embeddings_ND, split, select)
+        return
+    for repeat, number, roles_N in _assign_roles(cohort, split):
+        rng = selection_rng(split, repeat, number)
+        selection = select_training_images(
+            cohort, embeddings_ND, roles_N == Role.train, select, rng
+        )
+        yield Fold(repeat, number, roles_N, selection)
+
+
+def selection_rng(split: SplitSettings, repeat: int = 0, fold: int = 0) -> np.random.Generator:
+    return np.random.default_rng([split.seed, SELECTION_STREAM, repeat, fold])
+
+
+def fold_numbers(cohort: Cohort, split: SplitSettings, repeat: int = 0) -> np.ndarray:
+    """The fold in which each image is tested."""
+    rng = np.random.default_rng([split.seed, FOLD_STREAM, repeat])
+    strata_NS = strata(cohort)
+    folds_N = np.empty(len(cohort), dtype=np.int64)
+    # The images that a search saw are divided separately, so that the others are balanced too.
+    for was_searched in np.unique(cohort.searched_N):
+        rows = cohort.searched_N == was_searched
+        folds_N[rows] = partition(strata_NS[rows], cohort.groups_N[rows], [1] * split.folds, rng)
+    return folds_N
+
+
+def holdout_mask(cohort: Cohort, split: SplitSettings, share: float) -> np.ndarray:
+    """The images that a search never sees: a fixed test set, or else this share of the groups."""
+    if split.is_given:
+        return (cohort.given_roles_N == Role.test) & ~cohort.searched_N
+    if cohort.searched_N.any():  # This search starts from the settings of an earlier one.
+        return ~cohort.searched_N
+    rng = np.random.default_rng([split.seed, HOLDOUT_STREAM])
+    return partition(strata(cohort), cohort.groups_N, [1 - share, share], rng) == 1
+
+
+def require_enough_groups(cohort: Cohort, split: SplitSettings) -> None:
+    groups_N = np.arange(len(cohort)) if split.protocol == "paper" else cohort.groups_N
+    if split.is_given:
+        if Role.test not in cohort.given_roles_N:
+            raise InputError(
+                f"split.kind: {split.kind} needs usable images in `test`, and has none"
+            )
+        groups_N = groups_N[cohort.given_roles_N == Role.train]
+    elif split.searched and split.kind == "folds":
+        groups_N = groups_N[~cohort.searched_N]
+    needed = max(split.folds, 4) if split.kind == "folds" else 2
+    if (count := len(np.unique(groups_N))) < needed:
+        raise InputError(
+            f"this split needs at least {needed} patients to divide and has {count}; add images, "
+            "or lower split.folds"
+        )
+
+
+def folds_to_arrow(folds: list[Fold], image_ids: pa.Array) -> pa.Table:
+    """The table of splits.parquet, which has all the images for one fold after the other."""
+    tables = []
+    for repeat, number, roles_N, selection in folds:
+        columns = {
+            "repeat": np.full(len(image_ids), repeat, dtype=np.int32),
+            "fold": np.full(len(image_ids), number, dtype=np.int32),
+            "image_id": image_ids,
+            "role": ROLE_NAMES.take(roles_N),
+            "selected": selection.selected_N,
+            "similarity": pa.array(selection.similarity_N, from_pandas=True),
+            "bucket": pa.array(selection.bucket_N, mask=selection.bucket_N == NO_BUCKET),
+            "discarded": selection.discarded_N,
+        }
+        tables.append(pa.table(columns))
+    return pa.concat_tables(tables)
+
+
+def folds_from_arrow(table: pa.Table, images: int) -> list[Fold]:
+    folds = []
+    for start in range(0, len(table), images):
+        rows = table.slice(start, images)
+        roles_N = pc.index_in(rows["role"], ROLE_NAMES).to_numpy().astype(np.int8)
+        buckets = rows["bucket"].fill_null(NO_BUCKET)
+        columns = (rows["selected"], rows["similarity"], buckets, rows["discarded"])
+        selection = Selection(*(column.to_numpy() for column in columns))
+        folds.append(Fold(rows["repeat"][0].as_py(), rows["fold"][0].as_py(), roles_N, selection))
+    return folds
+
+
+def _assign_roles(cohort: Cohort, split: SplitSettings) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Yields each fold's repeat, number and roles."""
+    for repeat in range(split.repeats):
+        if split.kind == "folds":
+            folds_N = fold_numbers(cohort, split, repeat)
+            each_fold = [np.where(folds_N == n, Role.test, Role.train) for n in range(split.folds)]
+        elif split.is_given:
+            each_fold = [cohort.given_roles_N]
+        else:
+            each_fold = [np.full(len(cohort), Role.test if split.kind == "rest" else Role.train)]
+        for number, roles_N in enumerate(each_fold):
+            roles_N = np.where(cohort.searched_N & (roles_N == Role.test), Role.train, roles_N)
+            rng = np.random.default_rng([split.seed, VALIDATION_STREAM, repeat, number])
+            yield repeat, number, with_validation(roles_N, cohort, split.val, rng)
+
+
+def _folds_as_in_the_paper(
+    cohort: Cohort, embeddings_ND: np.ndarray | None, split: SplitSettings, select: SelectSettings
+) -> Iterator[Fold]:
+    """Select once from all images, and split those by image. The rest stay unused in `train`."""
+    rng = np.random.default_rng([split.seed, SELECTION_STREAM])
+    selection = select_training_images(
+        cohort, embeddings_ND, np.ones(len(cohort), bool), select, rng
+    )
+    rows = np.flatnonzero(selection.selected_N)
+    one_group_per_image = replace(cohort.subset(rows), groups_N=rows)
+    require_enough_groups(one_group_per_image, split)
+    for repeat, number, roles in _assign_roles(one_group_per_image, split):
+        roles_N = np.full(len(cohort), Role.train, dtype=np.int8)
+        roles_N[rows] = roles
+        trained_on_N = selection.selected_N & (roles_N == Role.train)
+        yield Fold(repeat, number, roles_N, selection._replace(selected_N=trained_on_N))

@@ -1,1 +1,4 @@
-"""Metrics and their intervals, from a table of predictions."""
+"""Metrics, intervals and the audit. They need only the predictions and the table of images.
+
+Array names end in their axes: N images, C classes, R runs, G groups and D bootstrap samples.
+"""

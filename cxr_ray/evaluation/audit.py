@@ -1,4 +1,4 @@
-"""The audit: shortcuts, subgroups and calibration of every class, as three tables."""
+"""The audit: each class's shortcuts, subgroups and calibration, as three tables."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,114 +7,105 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.evaluation.draws import Draws, Estimate
-from cxr_ray.evaluation.finding import Finding
+from cxr_ray.evaluation import shortcuts
+from cxr_ray.evaluation.bootstrap import BootstrapSamples, Estimate
+from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.probes import fit_probe, metadata_features, source_scores
 from cxr_ray.evaluation.reliability import reliability
-from cxr_ray.evaluation.shortcuts import Clues, compare_with_probes, find_offer, which_confounded
-from cxr_ray.evaluation.subgroups import attributes_of, subgroup_table, worst
+from cxr_ray.evaluation.subgroups import subgroup_attributes, subgroup_table, worst_subgroup
 
+AUDIT_FILES = ("audit", "subgroups", "calibration")  # the names of `AuditTables`' fields as files
 COLUMNS = ["class", "check", "value", "confounded", "ci_low", "ci_high", "detail", "beats_probes"]
-LEAKY = "split by image"
-PROBE_CHECKS = (
-    "source",
-    "border",
-    "metadata",
-    "border_within_source",
-    "metadata_within_source",
-    "border_worst_source",
-)
+SPLIT_BY_IMAGE = "split by image"
+# For each confounded class, its within-site AUROC by run and sample, or None if it may report none.
+ConfoundedAurocs = dict[str, np.ndarray | None]
 
 
-class Audit(NamedTuple):
-    audit: pd.DataFrame
+class AuditTables(NamedTuple):
+    checks: pd.DataFrame
     subgroups: pd.DataFrame
     calibration: pd.DataFrame
 
-    @property
-    def unproven(self) -> set[str]:
+    def unproven_classes(self) -> set[str]:
         """The confounded classes for which the model is not shown to use the lungs."""
-        return set(self.audit.query("confounded and not beats_probes")["class"])
+        return set(self.checks.query("confounded and not beats_probes")["class"])
+
+    def without_model(self) -> "AuditTables":
+        """Only the checks of the probes, which hold even if no model was tested."""
+        of_probes = self.checks[
+            self.checks["check"].str.startswith(("source", "border", "metadata"))
+        ]
+        return AuditTables(
+            of_probes.assign(beats_probes=False), self.subgroups[:0], self.calibration[:0]
+        )
 
 
-def gather_clues(
-    images: pd.DataFrame, cohort: Cohort, frames_ND: np.ndarray, folds_N: np.ndarray
-) -> Clues:
-    attributes = attributes_of(images).drop(columns="severity")
-    metadata_ND = metadata_features(attributes, images["age"].to_numpy(float))
-    border, metadata = (
-        fit_probe(features_ND, cohort.labels_NC, cohort.sites_N, folds_N)
-        for features_ND in (frames_ND, metadata_ND)
-    )
-    source_NC = source_scores(cohort.labels_NC, cohort.sites_N)
-    return Clues(images["site"], attributes["view"], source_NC, border, metadata)
-
-
-class Tested(NamedTuple):
+class AuditedImages(NamedTuple):
     runs: Sequence[Predictions]
-    draws: Draws
+    samples: BootstrapSamples
 
     @classmethod
-    def without_model(cls, cohort: Cohort, rows_N: np.ndarray, seed: int) -> "Tested":
-        """Images that no run tests, for the probes alone."""
-        nothing_NC = np.zeros(cohort.labels_NC[rows_N].shape)
-        run = Predictions.of_scores(RunId(0, 0, 0), rows_N, cohort.labels_NC, nothing_NC)
-        return cls([run], Draws.of([run], cohort.groups_N, seed))
+    def for_probes(cls, cohort: Cohort, rows_N: np.ndarray, seed: int) -> "AuditedImages":
+        """Images that no model was tested on, so that only the probes have scores for them."""
+        no_scores_NC = np.zeros(cohort.labels_NC[rows_N].shape)
+        runs = [Predictions.without_decisions(RunId(), rows_N, cohort.labels_NC, no_scores_NC)]
+        return cls(runs, BootstrapSamples.draw(runs, cohort.groups_N, seed))
 
-    def finding(self, column: int) -> Finding:
-        return Finding(self.runs, column, self.draws)
+    def of_class(self, column: int) -> ClassPredictions:
+        return ClassPredictions(self.runs, column, self.samples)
 
 
 def audit(
-    test: Tested,
+    test: AuditedImages,
     classes: Sequence[str],
     images: pd.DataFrame,
-    clues: Clues,
+    features: shortcuts.ShortcutFeatures,
     *,
-    training: Tested | None = None,
+    training: AuditedImages | None = None,
     multiclass: bool = False,
-    leaky: bool = False,
+    split_by_image: bool = False,
     on_class: Callable[[], None] = lambda: None,
-) -> tuple[Audit, dict[str, np.ndarray | None]]:
-    """Also gives each confounded class's within-source AUROC, or None if that may not lead.
+) -> tuple[AuditTables, ConfoundedAurocs]:
+    """Audit every class.
 
     `training` is for a fixed split, whose test set may lack the shortcut that the model learned.
-    A `leaky` split has shown the model its test patients, so that beating a probe means nothing.
+    After a split by image the model has seen its test patients, so beating a probe proves nothing.
     """
-    attributes, sites_N = attributes_of(images), pd.factorize(images["site"])[0]
+    attributes = subgroup_attributes(images)
     parts = [test, training] if training else [test]
-    offers = [find_offer([part.finding(n) for part in parts], clues) for n in range(len(classes))]
-    rows, subgroups, bins, leading = [], {}, {}, {}
-    for column, confounded in enumerate(which_confounded(offers, multiclass)):
-        name, offer, finding = classes[column], offers[column], test.finding(column)
-        found = compare_with_probes(finding, clues)
-        beats = found.beats_probes and not leaky
-        if confounded:
-            leading[name] = found.within_RD if beats else None
-        # Or else each subgroup would repeat the pooled figure.
-        strata_N = sites_N if confounded else np.zeros_like(sites_N)
-        subgroups[name] = subgroup_table(finding, attributes, strata_N)
-        bins[name], error, brier = reliability(finding)
-        checks = {"source": offer.source, **found.checks, "border_worst_source": offer.border}
-        checks |= {"calibration_error": Estimate(error), "brier": Estimate(brier)}
-        details = {
-            "border_worst_source": offer.border_source,
-            "within_source": LEAKY if leaky else None,
-        }
+    strongest = [
+        shortcuts.strongest_shortcuts([part.of_class(column) for part in parts], features)
+        for column in range(len(classes))
+    ]
+    rows, subgroups, calibration = [], {}, {}
+    confounded_aurocs: ConfoundedAurocs = {}
+    for column, is_confounded in enumerate(shortcuts.which_are_confounded(strongest, multiclass)):
+        name = classes[column]
+        model = test.of_class(column)
+        aurocs = shortcuts.compare_with_probes(model, features)
+        checks = {"source": strongest[column].site}
+        checks |= {check: Estimate.from_samples(values_RD) for check, values_RD in aurocs.items()}
+        checks["border_worst_source"] = strongest[column].border
+        details = {"border_worst_source": strongest[column].border_site}
+        details["within_source"] = SPLIT_BY_IMAGE if split_by_image else None
+        beats_probes = shortcuts.beats_probes(checks) and not split_by_image
+        if is_confounded:
+            confounded_aurocs[name] = aurocs["within_source"] if beats_probes else None
+
+        calibration[name], calibration_error, brier_score = reliability(model)
+        checks |= {"calibration_error": Estimate(calibration_error), "brier": Estimate(brier_score)}
+        # A confounded class's subgroups are judged within sites, or each would repeat the shortcut.
+        strata_N = features.sites_N if is_confounded else np.zeros_like(features.sites_N)
+        subgroups[name] = subgroup_table(model, attributes, strata_N)
         for figure in ("auroc", "miss_rate"):
             check = f"worst_group_{figure}"
-            checks[check], details[check] = worst(subgroups[name], figure)
-        rows += [
-            [name, check, value, confounded, low, high, details.get(check), beats]
-            for check, (value, low, high) in checks.items()
-        ]
+            checks[check], details[check] = worst_subgroup(subgroups[name], figure)
+        for check, (value, low, high) in checks.items():
+            rows.append(
+                [name, check, value, is_confounded, low, high, details.get(check), beats_probes]
+            )
         on_class()
-    by_class = (pd.concat(parts, names=["class"]).reset_index(0) for parts in (subgroups, bins))
-    return Audit(pd.DataFrame(rows, columns=COLUMNS), *by_class), leading
-
-
-def of_probes_alone(whole: Audit) -> Audit:
-    """What still holds of an audit whose runs had no model's scores."""
-    checks = whole.audit[whole.audit["check"].isin(PROBE_CHECKS)].assign(beats_probes=False)
-    return Audit(checks, whole.subgroups[:0], whole.calibration[:0])
+    by_class = (
+        pd.concat(tables, names=["class"]).reset_index(0) for tables in (subgroups, calibration)
+    )
+    return AuditTables(pd.DataFrame(rows, columns=COLUMNS), *by_class), confounded_aurocs

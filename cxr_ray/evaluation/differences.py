@@ -1,102 +1,91 @@
-"""Paired differences between models on the same test images."""
+"""Paired differences in AUROC between models that were tested on the same images.
+
+The axis T is a model's independent trainings. Those are its repeats, or its seeds if it has only
+one repeat.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.draws import Draws, Estimate, means_of_nothing
+from cxr_ray.evaluation.bootstrap import BootstrapSamples, Estimate, mean_of_defined
 from cxr_ray.evaluation.predictions import Predictions
 from cxr_ray.evaluation.summary import MEAN
-from cxr_ray.evaluation.yardstick import Yardstick
+from cxr_ray.evaluation.within_site import WithinSiteAuroc
 
-WORST = "worst subgroup"
-UNPROVEN, TOO_FEW = "not shown to use the lungs", "too few patients"
-COLUMNS = [
-    "run",
-    "class",
-    "auroc",
-    "auroc_low",
-    "auroc_high",
-    "difference",
-    "ci_low",
-    "ci_high",
-    "trainings",
-    "detail",
-]
+WORST_SUBGROUP = "worst subgroup"
+COLUMNS = ["run", "class", "auroc", "auroc_low", "auroc_high"]
+COLUMNS += ["difference", "ci_low", "ci_high", "trainings", "detail"]
 
 
-def differences(
+def paired_differences(
     models: Mapping[str, Sequence[Predictions]],
     images: pd.DataFrame,
     classes: Sequence[str],
     unproven: Collection[str] = (),
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Each model less the first: for every class, their mean, and each model's worst subgroup.
+    """Each model minus the first: for every class, for their mean, and for the worst subgroup.
 
-    `unproven` classes get no figure.
+    The `unproven` classes, for which a model is not shown to use the lungs, get no figure.
     """
-    reference = next(iter(models.values()))
+    reference_runs = next(iter(models.values()))
     columns = [column for column, name in enumerate(classes) if name not in unproven]
-    yardstick = Yardstick.of(reference, images, columns)
-    if not yardstick.whole:
+    auroc = WithinSiteAuroc.from_labels(reference_runs, images, columns)
+    if not auroc.overall:
         return pd.DataFrame(columns=COLUMNS)
-    draws, rng = (
-        Draws.of(reference, pd.factorize(images["group"])[0], seed),
-        np.random.default_rng(seed),
-    )
-    names = [classes[column] for column in yardstick.whole]
-    rows, first_TFD = [], None
+    samples = BootstrapSamples.draw(reference_runs, pd.factorize(images["group"])[0], seed)
+    rng = np.random.default_rng(seed)
+    judged = [classes[column] for column in auroc.overall]
+    rows = []
+    reference: dict[str, np.ndarray] = {}
     for model, runs in models.items():
-        values_TFD, worst = _figures(yardstick, runs, draws)
-        details = {MEAN: "|".join(names), WORST: worst}
-        for number, name in enumerate([*names, MEAN, WORST][: values_TFD.shape[1]]):
-            values_TD, gain = values_TFD[:, number], Estimate()
-            if first_TFD is not None:
-                gain = Estimate.of(_difference(values_TD, first_TFD[:, number], rng)[None])
-            rows.append(
-                [model, name, *Estimate.of(values_TD), *gain, len(values_TD), details.get(name)]
-            )
-        for name in (name for name in classes if name not in names):
-            reason = UNPROVEN if name in unproven else TOO_FEW
-            rows.append([model, name, *[np.nan] * 6, len(values_TFD), reason])
-        first_TFD = values_TFD if first_TFD is None else first_TFD
+        trainings = _split_into_trainings(runs)
+        values_TCD = np.array([auroc.by_class(folds, samples) for folds in trainings])
+        figures = dict(zip(judged, values_TCD.swapaxes(0, 1), strict=True))
+        figures[MEAN] = mean_of_defined(values_TCD, axis=1)
+        details = {MEAN: "|".join(judged)}
+        if auroc.subgroups:
+            values_TSD = np.array([auroc.by_subgroup(folds, samples) for folds in trainings])
+            # The worst subgroup is chosen anew in each sample, since that choice is uncertain too.
+            worst_D = np.nan_to_num(mean_of_defined(values_TSD), nan=np.inf).argmin(axis=0)
+            figures[WORST_SUBGROUP] = values_TSD[:, worst_D, np.arange(len(worst_D))]
+            details[WORST_SUBGROUP] = list(auroc.subgroups)[worst_D[0]]
+        for name, values_TD in figures.items():
+            gain = _difference(values_TD, reference[name], rng) if reference else Estimate()
+            own = Estimate.from_samples(values_TD)
+            rows.append([model, name, *own, *gain, len(trainings), details.get(name)])
+        for name in (name for name in classes if name not in judged):
+            reason = "not shown to use the lungs" if name in unproven else "too few patients"
+            rows.append([model, name, *Estimate(), *Estimate(), len(trainings), reason])
+        reference = reference or figures
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _figures(
-    yardstick: Yardstick, runs: Sequence[Predictions], draws: Draws
-) -> tuple[np.ndarray, str | None]:
-    """Trainings by figures by draws, and the name of the worst subgroup.
-
-    A training is a repeat, since its seeds share one selection. With one repeat, it is a seed.
-    """
-    training = attrgetter("run.repeat" if any(run.run.repeat for run in runs) else "run.seed")
-    trainings = [list(folds) for _, folds in groupby(sorted(runs, key=training), key=training)]
-    values_TCD = np.array([yardstick.by_class(folds, draws) for folds in trainings])
-    with means_of_nothing():
-        parts, worst = [values_TCD, np.nanmean(values_TCD, axis=1, keepdims=True)], None
-        if yardstick.subgroups:
-            values_TSD = np.array([yardstick.by_subgroup(folds, draws) for folds in trainings])
-            # In each draw anew, since which one is the worst is uncertain too.
-            worst_D = np.nan_to_num(np.nanmean(values_TSD, axis=0), nan=np.inf).argmin(axis=0)
-            parts.append(np.take_along_axis(values_TSD, worst_D[None, None], axis=1))
-            worst = list(yardstick.subgroups)[worst_D[0]]
-    return np.concatenate(parts, axis=1), worst
+def _split_into_trainings(runs: Sequence[Predictions]) -> list[list[Predictions]]:
+    """The seeds of one repeat share their selection, so they are less independent than repeats."""
+    has_repeats = any(predictions.run.repeat for predictions in runs)
+    trainings: dict[int, list[Predictions]] = {}
+    for predictions in runs:
+        number = predictions.run.repeat if has_repeats else predictions.run.seed
+        trainings.setdefault(number, []).append(predictions)
+    return list(trainings.values())
 
 
-def _difference(ours_TD: np.ndarray, theirs_TD: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """By draws of patients. Each also gets a draw of what other seeds could have given."""
-    with means_of_nothing():
-        difference_D = np.nanmean(ours_TD, axis=0) - np.nanmean(theirs_TD, axis=0)
-    paired = len(ours_TD) == len(theirs_TD)
-    for values_T in (
-        [ours_TD[:, 0] - theirs_TD[:, 0]] if paired else [ours_TD[:, 0], theirs_TD[:, 0]]
-    ):
-        if (count := len(values_T := values_T[~np.isnan(values_T)])) > 1:
-            error = values_T.std(ddof=1) / np.sqrt(count)
-            difference_D[1:] += error * rng.standard_t(count - 1, len(difference_D) - 1)
-    return difference_D
+def _difference(
+    values_TD: np.ndarray, reference_TD: np.ndarray, rng: np.random.Generator
+) -> Estimate:
+    """Each bootstrap sample also gets random noise for what other seeds could have given."""
+    difference_D = mean_of_defined(values_TD) - mean_of_defined(reference_TD)
+    sources_of_noise = [values_TD[:, 0], reference_TD[:, 0]]
+    if len(values_TD) == len(reference_TD):  # Equally many trainings are taken as pairs.
+        sources_of_noise = [values_TD[:, 0] - reference_TD[:, 0]]
+    for values_T in sources_of_noise:
+        defined = values_T[~np.isnan(values_T)]
+        if len(defined) > 1:
+            standard_error = defined.std(ddof=1) / np.sqrt(len(defined))
+            difference_D[1:] += standard_error * rng.standard_t(
+                len(defined) - 1, len(difference_D) - 1
+            )
+    return Estimate.from_samples(difference_D[None])

@@ -1,20 +1,24 @@
-"""One run's test predictions as arrays, and all runs' as the long table that users get."""
+"""Test predictions: as arrays for each run, and as the long table of `predictions.parquet`."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from cxr_ray.storage.tables import from_parquet, to_parquet
 
 
 class RunId(NamedTuple):
-    repeat: int
-    fold: int
-    seed: int
+    repeat: int = 0
+    fold: int = 0
+    seed: int = 0
 
     @property
-    def is_first(self) -> bool:
-        """Of the first repeat and seed, whose folds test each image once."""
+    def is_first_repeat_and_seed(self) -> bool:
+        """These runs together test each image once."""
         return self.repeat == self.seed == 0
 
     def __str__(self) -> str:
@@ -23,37 +27,52 @@ class RunId(NamedTuple):
 
 class Predictions(NamedTuple):
     run: RunId
-    rows_N: np.ndarray  # the images' places in the cohort
+    rows_N: np.ndarray  # the images' rows in the cohort
     labels_NC: np.ndarray
     scores_NC: np.ndarray
-    called_NC: np.ndarray
+    predicted_NC: np.ndarray  # the decisions, which the file has as `called`
 
     @classmethod
-    def of_scores(
-        cls, run: RunId, rows_N: np.ndarray, labels_NC: np.ndarray, scores_NC: np.ndarray
+    def without_decisions(
+        cls, run: RunId, rows_N: np.ndarray, cohort_labels: np.ndarray, scores_NC: np.ndarray
     ) -> "Predictions":
-        """Without thresholds, from all the cohort's labels."""
-        return cls(run, rows_N, labels_NC[rows_N], scores_NC, np.zeros(scores_NC.shape, dtype=bool))
+        return cls(run, rows_N, cohort_labels[rows_N], scores_NC, np.zeros(scores_NC.shape, bool))
 
 
-def predictions_table(
+def predictions_to_parquet(
     runs: Sequence[Predictions], image_ids: pa.Array, classes: Sequence[str]
-) -> pa.Table:
-    """A record batch per run and class, so that every class shares the run's image ids."""
+) -> bytes:
+    """The file has each run's classes in turn, and each class has the run's images in one order."""
     tables = []
     for run in runs:
         count = len(run.rows_N)
         shared = {
-            name: pa.array(np.full(count, n, np.int32)) for name, n in run.run._asdict().items()
+            key: pa.array(np.full(count, n, np.int32)) for key, n in run.run._asdict().items()
         }
         shared["image_id"] = image_ids.take(run.rows_N)
         for column, name in enumerate(classes):
             labels_N = run.labels_NC[:, column]
-            own = {
+            of_class = {
                 "class": pa.repeat(name, count),
                 "label": pa.array(labels_N, mask=labels_N < 0),
                 "score": run.scores_NC[:, column],
-                "called": run.called_NC[:, column],
+                "called": run.predicted_NC[:, column],
             }
-            tables.append(pa.table(shared | own))
-    return pa.concat_tables(tables)
+            tables.append(pa.table(shared | of_class))
+    return to_parquet(pa.concat_tables(tables))
+
+
+def predictions_from_parquet(data: bytes, image_ids: pa.Array, classes: int) -> list[Predictions]:
+    """A study without a test set has an empty file, and so no runs."""
+    table = from_parquet(data, read_dictionary=["image_id", "class"])
+    run_ids_N3 = np.column_stack([table[name].to_numpy() for name in RunId._fields])
+    starts = np.flatnonzero(np.diff(run_ids_N3, axis=0, prepend=np.int32(-1)).any(axis=1))
+    runs = []
+    for start, end in pairwise([*starts, len(table)]):
+        rows = table.slice(start, end - start)
+        columns = (rows["label"].fill_null(-1), rows["score"], rows["called"])
+        labels_NC, scores_NC, predicted_NC = (c.to_numpy().reshape(classes, -1).T for c in columns)
+        rows_N = pc.index_in(rows["image_id"][: len(labels_NC)].cast(pa.string()), image_ids)
+        run_id = RunId(*run_ids_N3[start].tolist())
+        runs.append(Predictions(run_id, rows_N.to_numpy(), labels_NC, scores_NC, predicted_NC))
+    return runs

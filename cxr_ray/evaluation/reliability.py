@@ -5,23 +5,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.finding import Finding
+from cxr_ray.evaluation.class_predictions import ClassPredictions
 
 BINS = 10
 
 
 class Reliability(NamedTuple):
-    bins: pd.DataFrame  # `predictions`, and their mean `score` and `observed` share of positives
-    error: float
-    brier: float
+    bins: pd.DataFrame  # the number of `predictions`, their mean `score` and `observed` prevalence
+    calibration_error: float
+    brier_score: float
 
 
-def reliability(finding: Finding) -> Reliability:
-    """Over all runs' test predictions, in bins of equal width."""
-    labels_N, scores_N = (
-        np.concatenate([getattr(run, name)[:, finding.column] for run in finding.runs])
-        for name in ("labels_NC", "scores_NC")
-    )
+def reliability(predictions: ClassPredictions) -> Reliability:
+    """Pools the test predictions of all the runs, in bins of equal width."""
+    labels_N = np.concatenate([run.labels_NC[:, predictions.column] for run in predictions.runs])
+    scores_N = np.concatenate([run.scores_NC[:, predictions.column] for run in predictions.runs])
     known = pd.DataFrame({"score": scores_N, "observed": labels_N})[labels_N >= 0].dropna()
     by_bin = known.groupby((known["score"] * BINS).astype(int).clip(upper=BINS - 1).rename("bin"))
     bins = by_bin.mean().assign(predictions=by_bin.size()).reset_index()

@@ -1,4 +1,7 @@
-"""Whether a class can be told without the lungs, and whether the model does better than that."""
+"""Whether a class can be predicted without the lungs, and whether the model does better than that.
+
+The audit's tables say `source` where this module says site, since most sources are one site.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,94 +9,116 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.draws import Estimate
-from cxr_ray.evaluation.finding import LEFT_OUT, Finding
-from cxr_ray.evaluation.probes import Probe
+from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.evaluation import probes
+from cxr_ray.evaluation.bootstrap import Estimate
+from cxr_ray.evaluation.class_predictions import EXCLUDED, ClassPredictions
+from cxr_ray.evaluation.subgroups import subgroup_attributes
 
-SOURCE_LIMIT, BORDER_LIMIT = 0.75, 0.9
+# A class is confounded if its site alone, or its border within one site, reaches these AUROCs.
+SITE_LIMIT = 0.75
+BORDER_LIMIT = 0.9
+# Among exclusive classes, a confounded one is in every other's negatives and lifts their AUROC.
+SITE_LIMIT_BESIDE_A_CONFOUNDED_CLASS = 0.6
+MIN_GROUPS_FOR_BORDER = 5  # With fewer of either label, a probe can reach its limit by luck.
 CHANCE = 0.5
-# Among exclusive classes, a confounded one is in every other's negatives, and lifts its AUROC.
-BESIDE_CONFOUNDED_LIMIT = 0.6
-LEAST_FOR_BORDER = 5  # groups of each label, below which a probe can reach its limit by luck
 
 
-class Clues(NamedTuple):
-    """All that is known of the images, but for their lungs."""
+class ShortcutFeatures(NamedTuple):
+    """What is known of each image without its lungs, and the class scores that this gives."""
 
-    sites: pd.Series
-    views: pd.Series
-    source_NC: np.ndarray
-    border: Probe
-    metadata: Probe
+    sites_N: np.ndarray
+    site_names: pd.Series
+    views_N: np.ndarray  # -1 if unknown
+    site_prevalence_NC: np.ndarray
+    border: probes.ProbeScores
+    metadata: probes.ProbeScores
 
 
-class Offer(NamedTuple):
-    """The strongest shortcuts that the data hold for a class."""
+class ShortcutScores(NamedTuple):
+    """The AUROCs of the strongest shortcuts that the data hold for one class."""
 
-    source: Estimate
+    site: Estimate
     border: Estimate
-    border_source: str | None
+    border_site: str | None  # where the border predicts the class best
 
 
-class Comparison(NamedTuple):
-    """The model beside the probes, on the same images and draws."""
+def fit_shortcut_probes(
+    images: pd.DataFrame, cohort: Cohort, borders_ND: np.ndarray, folds_N: np.ndarray
+) -> ShortcutFeatures:
+    attributes = subgroup_attributes(images).drop(columns="severity")
+    metadata_ND = probes.metadata_features(attributes, images["age"].to_numpy(float))
+    return ShortcutFeatures(
+        sites_N=cohort.sites_N,
+        site_names=images["site"].groupby(cohort.sites_N).first(),
+        views_N=pd.factorize(attributes["view"])[0],
+        site_prevalence_NC=probes.site_prevalence(cohort.labels_NC, cohort.sites_N),
+        border=probes.cross_validate_probe(borders_ND, cohort.labels_NC, cohort.sites_N, folds_N),
+        metadata=probes.cross_validate_probe(
+            metadata_ND, cohort.labels_NC, cohort.sites_N, folds_N
+        ),
+    )
 
-    checks: dict[str, Estimate]
-    within_RD: np.ndarray
 
-    @property
-    def beats_probes(self) -> bool:
-        """On few images a probe can fall below chance, and beating that would prove nothing."""
-        gains = (self.checks[f"gain_over_{probe}"].low for probe in ("border", "metadata"))
-        return all(gain > 0 for gain in gains) and self.checks["within_source"].low > CHANCE
-
-
-def find_offer(parts: Sequence[Finding], clues: Clues) -> Offer:
-    """In any of these parts of the data."""
-    sites_N, names = pd.factorize(clues.sites, sort=True)
-    sources = [Estimate()]
-    borders: list[tuple[Estimate, str | None]] = [(Estimate(), None)]
+def strongest_shortcuts(
+    parts: Sequence[ClassPredictions], features: ShortcutFeatures
+) -> ShortcutScores:
+    """The highest AUROCs in any of these parts of the data, such as the test and training sets."""
+    sites_N = features.sites_N
+    best = ShortcutScores(Estimate(), Estimate(), None)
     for part in parts:
-        source_N, border_N = clues.source_NC[:, part.column], clues.border.within_NC[:, part.column]
-        sources.append(Estimate.of(part.auroc(np.zeros_like(sites_N), source_N)))
-        judged_N = part.judgeable(sites_N)
-        if (judged_N == LEFT_OUT).all():
-            judged_N = part.judgeable(sites_N, LEAST_FOR_BORDER)
-        for site in np.unique(judged_N[judged_N != LEFT_OUT]):
-            border_RD = part.auroc(np.where(sites_N == site, 0, LEFT_OUT), border_N)
-            borders.append((Estimate.of(border_RD), names[site]))
-    return Offer(
-        max(sources, key=lambda source: np.nan_to_num(source.value, nan=-1)),
-        *max(borders, key=lambda border: np.nan_to_num(border[0].value, nan=-1)),
-    )
+        site_RD = part.auroc(np.zeros_like(sites_N), features.site_prevalence_NC[:, part.column])
+        if _is_higher(by_site := Estimate.from_samples(site_RD), best.site):
+            best = best._replace(site=by_site)
+        large_sites_N = part.large_strata(sites_N)
+        if (large_sites_N == EXCLUDED).all():
+            large_sites_N = part.large_strata(sites_N, MIN_GROUPS_FOR_BORDER)
+        for site in np.unique(large_sites_N[large_sites_N != EXCLUDED]):
+            scores_N = features.border.within_site_NC[:, part.column]
+            border_RD = part.auroc(np.where(sites_N == site, 0, EXCLUDED), scores_N)
+            if _is_higher(by_border := Estimate.from_samples(border_RD), best.border):
+                best = best._replace(border=by_border, border_site=features.site_names[site])
+    return best
 
 
-def which_confounded(offers: Sequence[Offer], multiclass: bool) -> list[bool]:
-    beside = multiclass and any(offer.source.value >= SOURCE_LIMIT for offer in offers)
-    limit = BESIDE_CONFOUNDED_LIMIT if beside else SOURCE_LIMIT
-    return [offer.source.value >= limit or offer.border.value >= BORDER_LIMIT for offer in offers]
+def which_are_confounded(classes: Sequence[ShortcutScores], multiclass: bool) -> list[bool]:
+    site_limit = SITE_LIMIT
+    if multiclass and any(scores.site.value >= SITE_LIMIT for scores in classes):
+        site_limit = SITE_LIMIT_BESIDE_A_CONFOUNDED_CLASS
+    return [x.site.value >= site_limit or x.border.value >= BORDER_LIMIT for x in classes]
 
 
-def compare_with_probes(finding: Finding, clues: Clues) -> Comparison:
-    column, (sites_N, names) = finding.column, pd.factorize(clues.sites, sort=True)
-    everything_N, within_N = np.zeros_like(sites_N), finding.judgeable(sites_N)
-    views_N = pd.factorize(clues.views)[0]
-    same_view_N = np.where(views_N < 0, LEFT_OUT, views_N * len(names) + sites_N)
+def compare_with_probes(
+    model: ClassPredictions, features: ShortcutFeatures
+) -> dict[str, np.ndarray]:
+    """The AUROCs of the model and the probes for each run and sample, named as in audit.csv."""
+    sites_N = features.sites_N
+    pooled_N = np.zeros_like(sites_N)
+    within_site_N = model.large_strata(sites_N)
+    site_and_view_N = features.views_N * (sites_N.max() + 1) + sites_N
+    within_view_N = model.large_strata(np.where(features.views_N < 0, EXCLUDED, site_and_view_N))
 
-    within_RD = finding.auroc(within_N)
-    border_RD, metadata_RD = (
-        finding.auroc(within_N, probe.within_NC[:, column])
-        for probe in (clues.border, clues.metadata)
-    )
-    figures_RD = {
-        "pooled": finding.auroc(everything_N),
-        "border": finding.auroc(everything_N, clues.border.pooled_NC[:, column]),
-        "metadata": finding.auroc(everything_N, clues.metadata.pooled_NC[:, column]),
+    within_RD = model.auroc(within_site_N)
+    border_RD = model.auroc(within_site_N, features.border.within_site_NC[:, model.column])
+    metadata_RD = model.auroc(within_site_N, features.metadata.within_site_NC[:, model.column])
+    return {
+        "pooled": model.auroc(pooled_N),
+        "border": model.auroc(pooled_N, features.border.pooled_NC[:, model.column]),
+        "metadata": model.auroc(pooled_N, features.metadata.pooled_NC[:, model.column]),
         "within_source": within_RD,
-        "within_source_view": finding.auroc(finding.judgeable(same_view_N)),
+        "within_source_view": model.auroc(within_view_N),
         "border_within_source": border_RD,
         "metadata_within_source": metadata_RD,
         "gain_over_border": within_RD - border_RD,
         "gain_over_metadata": within_RD - metadata_RD,
     }
-    return Comparison({name: Estimate.of(values) for name, values in figures_RD.items()}, within_RD)
+
+
+def beats_probes(checks: dict[str, Estimate]) -> bool:
+    """The model must beat chance too, since on few images a probe can fall below that."""
+    has_gains = checks["gain_over_border"].low > 0 and checks["gain_over_metadata"].low > 0
+    return has_gains and checks["within_source"].low > CHANCE
+
+
+def _is_higher(estimate: Estimate, best: Estimate) -> bool:
+    return bool(estimate.value > np.nan_to_num(best.value, nan=-1))

@@ -1,113 +1,103 @@
-"""A class's figures by sex, age band, view, source and severity."""
-
-from typing import Any
+"""A class's figures by sex, age band, view, site and severity."""
 
 import numpy as np
 import pandas as pd
 
 from cxr_ray.catalog.filters import as_numbers
-from cxr_ray.evaluation.draws import Estimate
-from cxr_ray.evaluation.finding import LEAST_GROUPS, LEFT_OUT, Counts, Finding
+from cxr_ray.evaluation.bootstrap import Estimate
+from cxr_ray.evaluation.class_predictions import EXCLUDED, MIN_GROUPS, ClassPredictions, LabelCounts
 
 AGE_BANDS = {"under 18": 0, "18–39": 18, "40–59": 40, "60–79": 60, "80 and over": 80}
-UNKNOWN, OTHER = "unknown", "other"
-LEAST_NAMED = 5  # groups with a value
-MOST_VALUES, SEVERITY_BANDS = 20, 3
+UNKNOWN = "unknown"
+MIN_GROUPS_WITH_A_VALUE = 5
+MAX_VALUES = 20
+SEVERITY_BANDS = 3
 FIGURES = ("auroc", "miss_rate", "false_alarm_rate")
-COLUMNS = [
-    "attribute",
-    "subgroup",
-    *Counts._fields,
-    *(figure + end for figure in FIGURES for end in ("", "_low", "_high")),
-]
+COLUMN_TYPES = {
+    **dict.fromkeys(("attribute", "subgroup"), str),
+    **dict.fromkeys(LabelCounts._fields, int),
+    **{figure + suffix: float for figure in FIGURES for suffix in ("", "_low", "_high")},
+    "judged": bool,
+}
 
 
-def attributes_of(images: pd.DataFrame) -> pd.DataFrame:
-    """A column of subgroups for each attribute. Null is unknown."""
-    edges = [*AGE_BANDS.values(), np.inf]
-    ages = pd.cut(images["age"].astype(float), edges, right=False, labels=list(AGE_BANDS))
-    severities = (
-        images["severity"].astype(object).groupby(images["site"]).transform(_severity_bands)
-    )
-    sexes, views, severities = (
-        _common(values, images["group"]) for values in (images["sex"], images["view"], severities)
-    )
-    return pd.DataFrame(
-        {"sex": sexes, "age": ages, "view": views, "source": images["site"], "severity": severities}
-    )
+def subgroup_attributes(images: pd.DataFrame) -> pd.DataFrame:
+    """A column for each attribute, with each image's subgroup. Null is unknown."""
+    age_edges = [*AGE_BANDS.values(), np.inf]
+    severity = images["severity"].astype(object).groupby(images["site"]).transform(_severity_bands)
+    columns = {
+        "sex": _merge_rare_values(images["sex"], images["group"]),
+        "age": pd.cut(images["age"].astype(float), age_edges, right=False, labels=list(AGE_BANDS)),
+        "view": _merge_rare_values(images["view"], images["group"]),
+        "source": images["site"],
+        "severity": _merge_rare_values(severity, images["group"]),
+    }
+    return pd.DataFrame(columns)
 
 
 def subgroup_table(
-    finding: Finding, attributes: pd.DataFrame, strata_N: np.ndarray
+    model: ClassPredictions, attributes: pd.DataFrame, strata_N: np.ndarray
 ) -> pd.DataFrame:
-    """AUROC counts the pairs inside a stratum. A severity's positives meet all the negatives."""
-    rows: list[list[Any]] = []
+    """A row for each subgroup. Its AUROC counts only the pairs within a stratum."""
+    rows = []
     for attribute, values in attributes.items():
-        graded = attribute == "severity"
-        if values[finding.labels_N >= graded].isna().all():
+        # Only positives have a severity, so each severity is compared with all the negatives.
+        always_included_N = (model.labels_N == 0) & (attribute == "severity")
+        is_divided_N = (model.labels_N >= 0) & ~always_included_N
+        if values[is_divided_N].isna().all():
             continue
-        for value in (*_in_order(values), None):
-            part_N = (values.isna() if value is None else values == value).to_numpy()
-            if not (part_N & (finding.labels_N >= graded)).any():
+        for value in (*_sorted_values(values), None):
+            mask_N = (values.isna() if value is None else values == value).to_numpy()
+            if not (mask_N & is_divided_N).any():
                 continue
-            part_N = part_N | (graded & (finding.labels_N == 0))
-            paired_N = np.where(part_N, strata_N, LEFT_OUT)
-            figures = map(Estimate.of, (finding.auroc(paired_N), *finding.error_rates(part_N)))
-            rows.append(
-                [attribute, value or UNKNOWN, *finding.counts(part_N), *np.ravel(list(figures))]
-            )
-            rows[-1].append((finding.judgeable(paired_N) != LEFT_OUT).any())
-    table = pd.DataFrame(rows, columns=[*COLUMNS, "judged"])
-    # A class that no test image is labelled for has no rows, but its columns keep their types.
-    kinds = dict.fromkeys(COLUMNS, float) | dict.fromkeys(Counts._fields, int) | {"judged": bool}
-    return table.astype(kinds | {"attribute": str, "subgroup": str})
+            mask_N = mask_N | always_included_N
+            own_strata_N = np.where(mask_N, strata_N, EXCLUDED)
+            row = [attribute, value or UNKNOWN, *model.counts(mask_N)]
+            for figure_RD in (model.auroc(own_strata_N), *model.error_rates(mask_N)):
+                row += Estimate.from_samples(figure_RD)
+            rows.append([*row, (model.large_strata(own_strata_N) != EXCLUDED).any()])
+    return pd.DataFrame(rows, columns=list(COLUMN_TYPES)).astype(COLUMN_TYPES)
 
 
-def worst(table: pd.DataFrame, figure: str) -> tuple[Estimate, str | None]:
-    """Among the subgroups that are large enough to judge."""
-    large = table["judged"] if figure == "auroc" else table["positive_groups"] >= LEAST_GROUPS
-    # An attribute with one value divides nobody.
-    divides = table.groupby("attribute")["subgroup"].transform("size") > 1
-    ranked = (
-        table[large & divides]
-        .dropna(subset=figure)
-        .sort_values(figure, ascending=figure == "auroc", kind="stable")
-    )
-    if ranked.empty:
+def worst_subgroup(table: pd.DataFrame, figure: str) -> tuple[Estimate, str | None]:
+    """The worst value of `figure` among the subgroups that are large enough, and its subgroup."""
+    is_large = table["judged"] if figure == "auroc" else table["positive_groups"] >= MIN_GROUPS
+    has_alternatives = table.groupby("attribute")["subgroup"].transform("size") > 1
+    values = table.loc[is_large & has_alternatives, figure].dropna()
+    if values.empty:
         return Estimate(), None
-    row = ranked.iloc[0]
-    return Estimate(
-        *row[[figure, f"{figure}_low", f"{figure}_high"]]
-    ), f"{row.attribute}: {row.subgroup}"
-
-
-def _in_order(values: pd.Series) -> list[str]:
-    """Bands by where they start, and names by the alphabet."""
-    names = values.dropna().drop_duplicates().sort_values()
-    starts = as_numbers(names.astype(str).str.extract(r"^([\d.]+)")[0])
-    return list(
-        names if values.dtype == "category" else names[starts.sort_values(kind="stable").index]
-    )
+    row = table.loc[values.idxmin() if figure == "auroc" else values.idxmax()]
+    estimate = Estimate(row[figure], row[f"{figure}_low"], row[f"{figure}_high"])
+    return estimate, f"{row.attribute}: {row.subgroup}"
 
 
 def quantile_bands(values: pd.Series, count: int) -> pd.Series:
-    """Each value's band, named by its ends."""
+    """Divide numbers into `count` equally large bands, with names such as `4–9`."""
     bands = values.groupby(pd.qcut(values, count, duplicates="drop"), observed=True)
     ends = zip(bands.transform("min"), bands.transform("max"), strict=True)
     names = pd.Series([f"{low:g}–{high:g}" for low, high in ends], values.index, object)
     return names.where(values.notna())
 
 
+def _sorted_values(values: pd.Series) -> list[str]:
+    """Bands are sorted by the number that they start with, and names by the alphabet."""
+    names = values.dropna().drop_duplicates().sort_values()
+    if values.dtype == "category":
+        return list(names)
+    starts = as_numbers(names.astype(str).str.extract(r"^([\d.]+)")[0])
+    return list(names[starts.sort_values(kind="stable").index])
+
+
 def _severity_bands(values: pd.Series) -> pd.Series:
-    """One source's grades as they are, or its scores in thirds."""
+    """Numeric severity scores are grouped into tertiles within each site. Named grades stay."""
     scores = as_numbers(values)
     if scores.count() < values.count() or scores.nunique() <= 2 * SEVERITY_BANDS:
         return values
     return quantile_bands(scores, SEVERITY_BANDS)
 
 
-def _common(values: pd.Series, groups: pd.Series) -> pd.Series:
-    """Free text must not make a subgroup of every patient, and may well name one."""
-    sizes = groups.groupby(values).nunique().nlargest(MOST_VALUES)
-    rare = values.notna() & ~values.isin(sizes.index[sizes >= LEAST_NAMED])
-    return values.astype(object).mask(rare, OTHER)
+def _merge_rare_values(values: pd.Series, groups: pd.Series) -> pd.Series:
+    """Rare values become `other`, since free text could name a patient in the report."""
+    sizes = groups.groupby(values).nunique().nlargest(MAX_VALUES)
+    is_rare = values.notna() & ~values.isin(sizes.index[sizes >= MIN_GROUPS_WITH_A_VALUE])
+    return values.astype(object).mask(is_rare, "other")

@@ -1,172 +1,162 @@
-"""Metrics over runs, with intervals from resampling groups."""
+"""Builds metrics.csv and fold_metrics.csv: means over the runs, with bootstrap intervals."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.draws import Draws, Estimate, filled, means_of_nothing
-from cxr_ray.evaluation.metrics import METRICS, ONE_SIDED, THREADS, class_metrics, totals
+from cxr_ray.evaluation.bootstrap import (
+    BootstrapSamples,
+    Estimate,
+    fill_undefined_samples,
+    mean_of_defined,
+)
+from cxr_ray.evaluation.metrics import (
+    METRICS,
+    ONE_LABEL_METRICS,
+    THREADS,
+    class_metrics,
+    weighted_counts,
+)
 from cxr_ray.evaluation.predictions import Predictions, RunId
 
-MEAN = "mean"
+MEAN = "mean"  # the name of the class that averages all the others
 TOP1 = "top1_accuracy"
-POOLED = "_pooled"  # ends the name of a metric that takes no notice of the audit
-WITHIN, NOT_SHOWN = "confounded: within source", "confounded: not shown to use the lungs"
-ONLY_POOLED = "confounded: only the pooled figure exists"
+POOLED = "_pooled"  # It ends the name of a metric that ignores what the audit found.
 COLUMNS = ["class", "metric", "mean", "std", "ci_low", "ci_high", "runs", "classes", "note"]
 RUN_COLUMNS = [*RunId._fields, "class", "metric", "value", "classes"]
+Confounded = Mapping[str, np.ndarray | None]  # as the audit gives it
 
 
-class Summary(NamedTuple):
+class MetricTables(NamedTuple):
     metrics: pd.DataFrame
-    by_run: pd.DataFrame
+    fold_metrics: pd.DataFrame
+
+
+NO_METRICS = MetricTables(pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=RUN_COLUMNS))
 
 
 def summarise(
     runs: Sequence[Predictions],
-    draws: Draws,
+    samples: BootstrapSamples,
     classes: Sequence[str],
     *,
     multiclass: bool = False,
-    confounded: Mapping[str, np.ndarray | None] | None = None,
+    confounded: Confounded | None = None,
     on_run: Callable[[], None] = lambda: None,
-) -> Summary:
-    """An audited study gives `confounded`: the AUROC by runs and draws, if any, that may lead."""
-    if not len(draws.weights_GD):
-        return Summary(pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=RUN_COLUMNS))
+) -> MetricTables:
+    """`confounded` is None if the study has no audit."""
+    by_metric = _measure(runs, samples, on_run)
+    if confounded is not None:
+        by_metric = _withhold_confounded(by_metric, classes, confounded)
+    rows, run_rows = [], []
 
-    def measure(run: Predictions) -> np.ndarray:
-        values_CMD = _run_metrics(run, draws.groups_N[run.rows_N], draws.weights_GD)
+    def add_row(
+        name: str, metric: str, values_R: np.ndarray, mean: Estimate, over: str | None
+    ) -> None:
+        defined = pd.Series(values_R).dropna()
+        note = _audit_note(name, metric, confounded or {})
+        rows.append(
+            [name, metric, mean.value, defined.std(), mean.low, mean.high, len(defined), over, note]
+        )
+
+    def add_rows(name: str, metric: str, values_RD: np.ndarray, over: str | None = None) -> None:
+        add_row(name, metric, values_RD[:, 0], Estimate.from_samples(values_RD), over)
+        for run, value in zip(runs, values_RD[:, 0], strict=True):
+            run_rows.append([*run.run, name, metric, value, over])
+
+    for column, name in enumerate(classes):
+        for metric, values_RCD in by_metric.items():
+            add_rows(name, metric, values_RCD[:, column])
+    for metric, values_RCD in by_metric.items():
+        add_row(MEAN, metric, *_mean_over_classes(values_RCD, classes))
+        for run, values_C in zip(runs, values_RCD[:, :, 0], strict=True):
+            over = "|".join(compress(classes, ~np.isnan(values_C)))
+            run_rows.append([*run.run, MEAN, metric, mean_of_defined(values_C), over])
+    if multiclass:
+        top1_RD = np.stack([_top1_accuracy(run, samples) for run in runs])
+        add_rows(MEAN, TOP1 + POOLED if confounded else TOP1, top1_RD, "|".join(classes))
+    by_run = pd.DataFrame(run_rows, columns=RUN_COLUMNS).sort_values(
+        list(RunId._fields), kind="stable"
+    )
+    return MetricTables(pd.DataFrame(rows, columns=COLUMNS), by_run)
+
+
+def _measure(
+    runs: Sequence[Predictions], samples: BootstrapSamples, on_run: Callable[[], None]
+) -> dict[str, np.ndarray]:
+    """Each metric's values, by run, class and sample."""
+
+    def measure_run(run: Predictions) -> np.ndarray:
+        by_class = []
+        for labels, scores, predicted in zip(
+            run.labels_NC.T, run.scores_NC.T, run.predicted_NC.T, strict=True
+        ):
+            known = labels >= 0
+            groups = samples.groups_N[run.rows_N[known]]
+            arrays = (labels[known] == 1, scores[known], predicted[known], groups)
+            by_class.append(class_metrics(*arrays, samples.weights_GD))
         on_run()
-        return values_CMD
+        return np.stack(by_class)
 
     with ThreadPoolExecutor(THREADS) as pool:
-        values_MRCD = np.moveaxis(np.stack(list(pool.map(measure, runs))), 2, 0)
-    by_metric = dict(zip(METRICS, values_MRCD, strict=True))
+        values_RCMD = np.stack(list(pool.map(measure_run, runs)))
+    by_metric = dict(zip(METRICS, np.moveaxis(values_RCMD, 2, 0), strict=True))
     # All of a class's metrics come from the same folds, unless no fold has both of its labels.
-    undefined_RCD = np.isnan(by_metric["auroc"])
-    for metric in ONE_SIDED:
-        by_metric[metric][undefined_RCD & ~undefined_RCD[..., :1].all(axis=0)] = np.nan
-    overall = {}
-    if multiclass:
-        top1 = [_top1(run, draws.groups_N[run.rows_N], draws.weights_GD) for run in runs]
-        overall[TOP1 + POOLED if confounded else TOP1] = np.stack(top1)
-    if confounded is not None:
-        by_metric = _leading_first(by_metric, classes, confounded)
-
-    with means_of_nothing():
-        rows, run_rows = _rows(runs, classes, by_metric, overall)
-    metrics, by_run = (
-        pd.DataFrame(rows, columns=COLUMNS[:-1]),
-        pd.DataFrame(run_rows, columns=RUN_COLUMNS),
-    )
-    notes = [_note(row[0], row[1], confounded or {}) for row in rows]
-    return Summary(
-        metrics.assign(note=notes), by_run.sort_values(list(RunId._fields), kind="stable")
-    )
+    has_one_label_RCD = np.isnan(by_metric["auroc"])
+    has_both_in_some_run_C1 = ~has_one_label_RCD[..., :1].all(axis=0)
+    for metric in ONE_LABEL_METRICS:
+        by_metric[metric][has_one_label_RCD & has_both_in_some_run_C1] = np.nan
+    return by_metric
 
 
-def _leading_first(
-    pooled: dict[str, np.ndarray],
-    classes: Sequence[str],
-    confounded: Mapping[str, np.ndarray | None],
+def _withhold_confounded(
+    pooled: dict[str, np.ndarray], classes: Sequence[str], confounded: Confounded
 ) -> dict[str, np.ndarray]:
-    """Under the plain names, a confounded class has its within-source AUROC or nothing."""
-    hidden_C1 = np.array([[name in confounded] for name in classes])
-    leading = {name: np.where(hidden_C1, np.nan, values_RCD) for name, values_RCD in pooled.items()}
-    for name, values_RD in confounded.items():
-        if values_RD is not None:
-            leading["auroc"][:, classes.index(name)] = values_RD
-    return leading | {name + POOLED: pooled[name] for name in (pooled if confounded else ["auroc"])}
+    """For a confounded class, only the within-site AUROC keeps the metric's plain name."""
+    is_confounded_C1 = np.array([[name in confounded] for name in classes])
+    plain = {name: np.where(is_confounded_C1, np.nan, values) for name, values in pooled.items()}
+    for name, within_site_RD in confounded.items():
+        if within_site_RD is not None:
+            plain["auroc"][:, classes.index(name)] = within_site_RD
+    return plain | {name + POOLED: pooled[name] for name in (pooled if confounded else ["auroc"])}
 
 
-def _note(name: str, metric: str, confounded: Mapping[str, np.ndarray | None]) -> str | None:
+def _audit_note(name: str, metric: str, confounded: Confounded) -> str | None:
     if metric.endswith(POOLED):
         return "confounded" if confounded and name in (*confounded, MEAN) else None
     if name not in confounded:
         return None
     if confounded[name] is None:
-        return NOT_SHOWN
-    return WITHIN if metric == "auroc" else ONLY_POOLED
+        return "confounded: not shown to use the lungs"
+    return "confounded: " + (
+        "within source" if metric == "auroc" else "only the pooled figure exists"
+    )
 
 
-def _rows(
-    runs: Sequence[Predictions],
-    classes: Sequence[str],
-    by_metric: dict[str, np.ndarray],
-    overall: dict[str, np.ndarray],
-) -> tuple[list[list[Any]], list[list[Any]]]:
-    rows, run_rows = [], []
-    for column, name in enumerate(classes):
-        for metric, values_RCD in by_metric.items():
-            values_RD = values_RCD[:, column]
-            rows.append(_row(name, metric, values_RD[:, 0], Estimate.of(values_RD)))
-            run_rows += _run_rows(runs, name, metric, values_RD[:, 0])
-    for metric, values_RCD in by_metric.items():
-        rows.append(_mean_row(metric, values_RCD, classes))
-        values_RC = values_RCD[:, :, 0]
-        names = ["|".join(compress(classes, known_C)) for known_C in ~np.isnan(values_RC)]
-        run_rows += _run_rows(runs, MEAN, metric, np.nanmean(values_RC, axis=1), names)
-    everything = "|".join(classes)
-    for metric, values_RD in overall.items():
-        rows.append(_row(MEAN, metric, values_RD[:, 0], Estimate.of(values_RD), everything))
-        run_rows += _run_rows(runs, MEAN, metric, values_RD[:, 0], [everything] * len(runs))
-    return rows, run_rows
-
-
-def _run_metrics(run: Predictions, groups_N: np.ndarray, weights_GD: np.ndarray) -> np.ndarray:
-    values = []
-    for labels, scores, called in zip(
-        run.labels_NC.T, run.scores_NC.T, run.called_NC.T, strict=True
-    ):
-        known = labels >= 0
-        values.append(
-            class_metrics(
-                labels[known] == 1, scores[known], called[known], groups_N[known], weights_GD
-            )
-        )
-    return np.stack(values)
-
-
-def _top1(run: Predictions, groups_N: np.ndarray, weights_GD: np.ndarray) -> np.ndarray:
+def _top1_accuracy(run: Predictions, samples: BootstrapSamples) -> np.ndarray:
     """The share of images whose likeliest class is one of their findings."""
-    right_N = (run.called_NC & (run.labels_NC == 1)).any(axis=1)
-    wrong, right = totals(right_N.astype(int), 2, groups_N, weights_GD).astype(float)
-    return right / (right + wrong)
+    is_right_N = (run.predicted_NC & (run.labels_NC == 1)).any(axis=1).astype(int)
+    wrong, right = weighted_counts(is_right_N, 2, samples.groups_N[run.rows_N], samples.weights_GD)
+    with np.errstate(invalid="ignore"):  # A sample may hold none of this run's groups.
+        return right.astype(float) / (right + wrong)
 
 
-def _mean_row(metric: str, values_RCD: np.ndarray, classes: Sequence[str]) -> list[Any]:
-    """The average of the classes' own means, so that a class weighs the same in every draw."""
-    means_CD = np.nanmean(values_RCD, axis=0)
-    known_C = ~np.isnan(means_CD[:, 0])
-    means_CD = filled(means_CD)
-    values_RC = values_RCD[:, known_C, 0]
-    # A class that a fold lacks stands at its mean there, and so adds nothing to the spread.
-    filled_R = np.where(np.isnan(values_RC), means_CD[known_C, 0], values_RC).mean(axis=1)
-    filled_R[np.isnan(values_RC).all(axis=1)] = np.nan
-    names = "|".join(compress(classes, known_C))
-    return _row(MEAN, metric, filled_R, Estimate.of(means_CD[known_C]), names)
+def _mean_over_classes(
+    values_RCD: np.ndarray, classes: Sequence[str]
+) -> tuple[np.ndarray, Estimate, str]:
+    """Each run's mean, the overall mean, and the classes that are in it.
 
-
-def _row(
-    name: str, metric: str, values_R: np.ndarray, mean: Estimate, classes: str | None = None
-) -> list[Any]:
-    spread, runs = np.nanstd(values_R, ddof=1), int((~np.isnan(values_R)).sum())
-    return [name, metric, mean.value, spread, mean.low, mean.high, runs, classes]
-
-
-def _run_rows(
-    runs: Sequence[Predictions],
-    name: str,
-    metric: str,
-    values_R: np.ndarray,
-    classes_R: Sequence[str] | None = None,
-) -> list[list[Any]]:
-    return [
-        [*run.run, name, metric, values_R[n], classes_R[n] if classes_R else None]
-        for n, run in enumerate(runs)
-    ]
+    The overall mean averages the classes' own means, so each class has the same weight.
+    """
+    means_CD = mean_of_defined(values_RCD)
+    is_defined_C = ~np.isnan(means_CD[:, 0])
+    means_CD = fill_undefined_samples(means_CD[is_defined_C])
+    values_RC = values_RCD[:, is_defined_C, 0]
+    # A class that a fold lacks takes its own mean there, and so adds nothing to the spread.
+    means_R = mean_of_defined(np.where(np.isnan(values_RC), means_CD[:, 0], values_RC), axis=1)
+    means_R[np.isnan(values_RC).all(axis=1)] = np.nan
+    return means_R, Estimate.from_samples(means_CD), "|".join(compress(classes, is_defined_C))

@@ -2,54 +2,60 @@
 
 import re
 
-from cxr_ray.errors import InputError, reason
-from cxr_ray.exporting.card import model_card
-from cxr_ray.exporting.curves import LOG, curves
-from cxr_ray.report.card import TITLE
+from cxr_ray.errors import InputError, os_error_text
+from cxr_ray.exporting.curves import LOG_NAME, tensorboard_logs
+from cxr_ray.exporting.model_card import model_card
+from cxr_ray.finished.models import find_models
+from cxr_ray.report.model_card import TITLE
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages.finished.models import find_models
-from cxr_ray.study.places import Named, Place, absolute, info, listing, place, reach
-from cxr_ray.study.storage import Folder
+from cxr_ray.storage import paths
+from cxr_ray.storage.folder import Folder
 
-CARD, ONNX, CURVES = "model-card.md", "model.onnx", "tensorboard"
-EXPORTED = re.compile(rf"{CARD}|{ONNX}|{CURVES}/repeat[^/]*/{LOG}|(.*/)?\.DS_Store")
-MOST_BYTES = 1.9e9  # of weights: an ONNX file holds 2 GiB
+MODEL_CARD = "model-card.md"
+ONNX = "model.onnx"
+CURVES = "tensorboard"
+EXPORTED_FILE = re.compile(rf"{MODEL_CARD}|{ONNX}|{CURVES}/repeat[^/]*/{LOG_NAME}|(.*/)?\.DS_Store")
+MAX_WEIGHT_BYTES = 1.9e9  # An ONNX file holds 2 GiB.
 
 
-def export(run: Named, out: Named, *, quiet: bool = False) -> Place:
-    """Write the models of a run folder, or one model's file, into the folder `out`."""
-    models, folder, terminal = find_models(run), Folder(absolute(out)), Terminal(quiet)
-    if sum(info(path).size for path in models.paths) > MOST_BYTES:
+def export(run: paths.PathLike, out: paths.PathLike, *, quiet: bool = False) -> paths.AnyPath:
+    """Write the models of a run folder, or the model in one file, into the folder `out`."""
+    models = find_models(run)
+    if sum(paths.file_info(path).size for path in models.paths) > MAX_WEIGHT_BYTES:
         raise InputError(
             f"{run}: these {len(models.paths)} models are too large for one ONNX file. Export one "
             "of them, or a folder with a copy of one repeat's."
         )
-    _require_replaceable(folder, out)
-    files = {CARD: model_card(models).encode()}  # first, since it marks the folder as an export
-    if models.folder:
-        files |= {f"{CURVES}/{name}": data for name, data in curves(models.folder)}
-    with terminal.bar("Exporting", 1):
-        from cxr_ray.exporting.graph import as_onnx  # PyTorch's exporter is slow to import
+    folder = Folder(paths.absolute(out))
+    _require_empty_or_export(folder, out)
+    files = {MODEL_CARD: model_card(models).encode()}  # It is first, since it marks an export.
+    if models.origin:
+        files |= {f"{CURVES}/{name}": data for name, data in tensorboard_logs(models.origin)}
+    terminal = Terminal(quiet)
+    with terminal.progress("Exporting", 1):
+        from cxr_ray.exporting.graph import to_onnx  # PyTorch's exporter is slow to import.
 
-        files[ONNX] = as_onnx(models)
-    for name in (ONNX, CURVES):
-        folder.delete(name)
+        files[ONNX] = to_onnx(models.load_predictor("cpu", "float32"), models.thresholds)
+    folder.delete(CURVES)
     for name, data in files.items():
         folder.write(name, data)
-    terminal.say(
-        *models.cautions,
-        f"Exported, for research and not for diagnosis: {folder.at(CARD)} says how to use it.",
-    )
-    return place(folder.path)
+    terminal.print(*models.read_cautions())
+    card = folder.path_of(MODEL_CARD)
+    terminal.print(f"Exported, for research and not for diagnosis: {card} says how to use it.")
+    return paths.as_path(folder.path)
 
 
-def _require_replaceable(folder: Folder, out: Named) -> None:
+def _require_empty_or_export(folder: Folder, out: paths.PathLike) -> None:
     try:
-        folder.make()
-        files = [file.path for file in listing(folder.path, recursive=True) if file.is_file]
+        folder.create()
+        files = [
+            file.path for file in paths.list_folder(folder.path, recursive=True) if file.is_file
+        ]
     except OSError as error:
-        raise InputError(f"--out {out}: {reason(error)}") from None
-    names = {path.removeprefix(reach(folder.path)[1] + "/") for path in files}
-    ours = CARD in names and folder.read(CARD).startswith(TITLE.encode())
-    if others := sorted(name for name in names if not (ours and EXPORTED.fullmatch(name))):
-        raise InputError(f"{out} holds {others[0]}; give --out a new folder, or an earlier export")
+        raise InputError(f"--out {out}: {os_error_text(error)}") from None
+    names = {file.removeprefix(folder.path.removeprefix(paths.S3_PREFIX) + "/") for file in files}
+    is_export = MODEL_CARD in names and folder.read(MODEL_CARD).startswith(TITLE.encode())
+    if others := [name for name in names if not (is_export and EXPORTED_FILE.fullmatch(name))]:
+        raise InputError(
+            f"{out} holds {min(others)}; give --out a new folder, or an earlier export"
+        )

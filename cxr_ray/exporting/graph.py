@@ -1,11 +1,10 @@
-"""Finished models as one ONNX graph, from prepared pixels to their mean probabilities."""
+"""Turns a predictor into one ONNX graph, from preprocessed pixels to mean probabilities."""
 
 import json
 import logging
 import warnings
 
 import onnx
-import safetensors.torch
 import torch
 from onnx import compose, helper, numpy_helper
 from torch import Tensor, nn
@@ -13,82 +12,80 @@ from torch import Tensor, nn
 from cxr_ray.errors import RunError
 from cxr_ray.learning.augment import to_images
 from cxr_ray.learning.calibration import Calibration
-from cxr_ray.learning.cards import CARD, Card
-from cxr_ray.learning.hardware import Hardware
-from cxr_ray.learning.network import Network
-from cxr_ray.learning.objectives import OBJECTIVES
-from cxr_ray.stages.finished.models import Models
-from cxr_ray.study.places import place
+from cxr_ray.learning.classifier import Classifier
+from cxr_ray.learning.criteria import CRITERIA
+from cxr_ray.learning.predictor import Predictor
+from cxr_ray.model_file import METADATA_KEY, ModelMetadata
 
-INPUT, OUTPUT, OPSET = "pixels", "scores", 18
-FACTS = ("task", "classes", "prepare", "imaging_version")
+INPUT = "pixels"
+OUTPUT = "scores"
+OPSET = 18
+EXPORTED_METADATA = ("task", "classes", "prepare", "imaging_version")
 
 
-class Member(nn.Module):
-    def __init__(self, card: Card) -> None:
+class _PixelsToProbabilities(nn.Module):
+    def __init__(self, network: Classifier, metadata: ModelMetadata) -> None:
         super().__init__()
-        self.network = Network.of_card(card, Hardware(torch.device("cpu"), "float32"))
-        self._size, self._objective = card["size"], OBJECTIVES[card["task"]]
+        self.network = network
+        self._size = metadata["size"]
+        self._criterion = CRITERIA[metadata["task"]]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self._objective.scores(self.network(to_images(pixels, self._size)))
+        return self._criterion.to_probabilities(self.network(to_images(pixels, self._size)))
 
 
-def as_onnx(models: Models) -> bytes:
-    """The network is traced once, which is slow, and then copied with each model's weights."""
-    whole = _traced(models.cards[0])
-    members = [
-        compose.add_prefix_graph(
-            _with_weights(whole.graph, path, card), f"{number}/", rename_inputs=False
-        )
-        for number, (path, card) in enumerate(zip(models.paths, models.cards, strict=True))
-    ]
-    mean = helper.make_node("Mean", [member.output[0].name for member in members], [OUTPUT])
-    graph = helper.make_graph(
-        [*(node for member in members for node in member.node), mean],
-        "cxr-ray",
-        whole.graph.input,
-        whole.graph.output,
-        [weights for member in members for weights in member.initializer],
+def to_onnx(predictor: Predictor, thresholds: list[float] | None) -> bytes:
+    """Tracing is slow, so the first network is traced, and its graph is copied for the others."""
+    traced = _trace(predictor.networks[0], predictor.metadata[0])
+    nodes, weights, outputs = [], [], []
+    for number, network in enumerate(predictor.networks):
+        _set_weights(traced.graph, network, Calibration(*predictor.metadata[number]["calibration"]))
+        member = compose.add_prefix_graph(traced.graph, f"{number}/", rename_inputs=False)
+        nodes += member.node
+        weights += member.initializer
+        outputs.append(member.output[0].name)
+    nodes.append(helper.make_node("Mean", outputs, [OUTPUT]))
+    graph = helper.make_graph(nodes, "cxr-ray", traced.graph.input, traced.graph.output, weights)
+    model = helper.make_model(
+        graph, opset_imports=traced.opset_import, ir_version=traced.ir_version
     )
-    model = helper.make_model(graph, opset_imports=whole.opset_import, ir_version=whole.ir_version)
-    facts = {name: models.cards[0][name] for name in FACTS}
-    helper.set_model_props(model, {CARD: json.dumps(facts | {"thresholds": models.thresholds})})
+    metadata = {name: predictor.metadata[0].get(name) for name in EXPORTED_METADATA}
+    helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata | {"thresholds": thresholds})})
     return model.SerializeToString()
 
 
-@torch.enable_grad()  # without it, DenseNet takes a short cut that only suits PyTorch
-def _traced(card: Card) -> onnx.ModelProto:
-    side = card["prepare"]["size"]
+@torch.enable_grad()  # Without gradients, DenseNet takes an in-place path that only suits PyTorch.
+def _trace(network: Classifier, metadata: ModelMetadata) -> onnx.ModelProto:
+    side = metadata["prepare"]["size"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                Member(card).eval(),
+                _PixelsToProbabilities(network, metadata).eval(),
                 (torch.zeros(2, side, side, dtype=torch.uint8),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_shapes={INPUT: {0: "images"}},
                 opset_version=OPSET,
-                optimize=False,  # which would merge weights, and lose their names
+                optimize=False,  # That would merge weights, and lose their names.
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise RunError(f"PyTorch cannot export {card['architecture']}: {error}") from None
+        raise RunError(f"PyTorch cannot export {network.architecture}: {error}") from error
     assert program
     model = program.model_proto
     for part in (*model.graph.node, *model.graph.input, *model.graph.output):
-        del part.metadata_props[:]  # stack traces, with this machine's paths
+        del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
     return model
 
 
-def _with_weights(graph: onnx.GraphProto, path: str, card: Card) -> onnx.GraphProto:
-    """The calibration is a slope and an offset on each logit, so the last layer can hold it."""
-    weights = safetensors.torch.load(place(path).read_bytes())
-    slopes_C, offsets_C = map(torch.tensor, Calibration(*card["calibration"]))
-    weights["classifier.weight"] *= slopes_C[:, None]
+def _set_weights(graph: onnx.GraphProto, network: Classifier, calibration: Calibration) -> None:
+    """Calibration scales and shifts each logit, so it can be merged into the last layer."""
+    weights = network.state_dict()
+    slopes_C, offsets_C = map(torch.tensor, calibration)
+    weights["classifier.weight"] = weights["classifier.weight"] * slopes_C[:, None]
     weights["classifier.bias"] = weights["classifier.bias"] * slopes_C + offsets_C
-    for slot in graph.initializer:
-        if (tensor := weights.get(slot.name.removeprefix("network."))) is not None:
-            slot.CopyFrom(numpy_helper.from_array(tensor.numpy(), slot.name))
-    return graph
+    for initializer in graph.initializer:
+        name = initializer.name.removeprefix("network.")
+        if name in weights:
+            initializer.CopyFrom(numpy_helper.from_array(weights[name].numpy(), initializer.name))

@@ -1,4 +1,4 @@
-"""Decoding by content, never by extension."""
+"""Decoding an image file. Its content decides the format, and never its extension."""
 
 import io
 import os
@@ -9,10 +9,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cxr_ray.catalog.magic import is_dicom
-from cxr_ray.imaging.levels import to_uint8
-from cxr_ray.imaging.limits import MAX_PIXELS, UnreadableImage, require_size
+from cxr_ray.imaging.file_checks import MAX_PIXELS, UnreadableImage, is_dicom, require_size
+from cxr_ray.imaging.grey_levels import to_uint8
 
+# Raise this when any file could decode to other pixels. Models trained before it go on predicting.
+DECODER_VERSION = 1
+TIFF_PHOTOMETRIC_TAG = 262
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "JPEG2000", "GIF")
 
 
@@ -32,14 +34,14 @@ def decode(data: bytes) -> np.ndarray:
 
         image = decode_dicom(data)
     else:
-        image = _decode_picture(data)
+        image = _decode_plain_image(data)
     if image.min() == image.max():
         raise UnreadableImage("the image is blank")
     return image
 
 
-def _decode_picture(data: bytes) -> np.ndarray:
-    """Pillow reads only the header, which OpenCV cannot. OpenCV decodes faster."""
+def _decode_plain_image(data: bytes) -> np.ndarray:
+    """Pillow checks the size in the header first, which OpenCV cannot do. OpenCV decodes faster."""
     try:
         with warnings.catch_warnings(action="ignore"):
             header = Image.open(io.BytesIO(data), formats=FORMATS)
@@ -51,12 +53,14 @@ def _decode_picture(data: bytes) -> np.ndarray:
         raise UnreadableImage(cause) from None
     require_size(*header.size)
     try:
-        # Grey at the file's own depth, and turned as its EXIF says.
+        # Grey at the file's own depth, and rotated as its EXIF says.
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
     except cv2.error:
         image = None
     if image is None or (image.dtype.kind == "f" and not np.isfinite(image).all()):
         raise UnreadableImage(f"the {header.format} file is cut off or damaged")
-    # OpenCV turns a white-is-zero TIFF round only at eight bits.
-    white_is_zero = getattr(header, "tag_v2", {}).get(262) == 0 and image.dtype != np.uint8
+    # OpenCV inverts a white-is-zero TIFF only if it has eight bits.
+    white_is_zero = (
+        getattr(header, "tag_v2", {}).get(TIFF_PHOTOMETRIC_TAG) == 0 and image.dtype != np.uint8
+    )
     return 255 - to_uint8(image) if white_is_zero else to_uint8(image)

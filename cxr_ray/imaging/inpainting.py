@@ -1,41 +1,42 @@
-"""Filling in markers, CoVScreen's fourth step, so that the patch is no new marker."""
+"""Filling in markers, which is CoVScreen's fourth step, so that the patch is not a new marker."""
 
 import cv2
 import numpy as np
 
-GRAIN_WIDTH = 1.5  # pixels; detail finer than this is borrowed
-RING = 5
+NOISE_SIGMA = 1.5  # in pixels. Detail finer than this counts as the image's noise.
+RING_WIDTH = 5  # The noise level is measured this far around a marker.
 
 
 def inpaint(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Telea's method gives the shading. It is too smooth, so the grain comes from close by."""
+    """Telea's method gives the shading. That alone is too smooth, so nearby noise is added."""
     result = image.copy()
-    count, labels, boxes, _ = cv2.connectedComponentsWithStats(mask)
-    for label in range(1, count):
-        x, y, width, height, _ = boxes[label]
-        reach = min(width, height) + RING
-        near = np.s_[max(y - reach, 0) : y + height + reach, max(x - reach, 0) : x + width + reach]
-        _fill(result[near], mask[near], labels[near] == label, reach - RING)
+    count, markers, boxes, _ = cv2.connectedComponentsWithStats(mask)
+    for marker in range(1, count):
+        x, y, width, height, _ = boxes[marker]
+        thickness = min(width, height)
+        pad = thickness + RING_WIDTH
+        near = np.s_[max(y - pad, 0) : y + height + pad, max(x - pad, 0) : x + width + pad]
+        _fill_in_place(result[near], mask[near], markers[near] == marker, thickness)
     return result
 
 
-def _fill(image: np.ndarray, mask: np.ndarray, hole: np.ndarray, step: int) -> None:
+def _fill_in_place(image: np.ndarray, mask: np.ndarray, hole: np.ndarray, distance: int) -> None:
+    """Fill one marker, `hole`, with the noise from `distance` pixels above, below or beside it."""
     filled = cv2.inpaint(image, mask, 2, cv2.INPAINT_TELEA).astype(np.float32)
-    shading = cv2.GaussianBlur(filled, (0, 0), GRAIN_WIDTH)
-    grain = filled - shading
-    ring = (cv2.dilate(hole.astype(np.uint8), np.ones((2 * RING - 1,) * 2, np.uint8)) > 0) & (
-        mask == 0
-    )
+    shading = cv2.GaussianBlur(filled, (0, 0), NOISE_SIGMA)
+    noise = filled - shading
+    kernel = np.ones((2 * RING_WIDTH - 1, 2 * RING_WIDTH - 1), np.uint8)
+    ring = (cv2.dilate(hole.astype(np.uint8), kernel) > 0) & (mask == 0)
     if not ring.any():
         return
-    roughness = np.abs(grain[ring]).mean()
-    grain = np.where(mask > 0, np.nan, grain.clip(-3 * roughness, 3 * roughness))
-    padded, (rows, columns) = np.pad(grain, step, constant_values=np.nan), np.nonzero(hole)
-    shifts = ((0, step), (2 * step, step), (step, 0), (step, 2 * step))
-    donors = [padded[rows + down, columns + across] for down, across in shifts]
-    donor = min(
-        donors, key=lambda d: np.nan_to_num(abs(np.abs(d) - roughness), nan=3 * roughness).mean()
-    )
-    # Where the donor runs off the image or into a marker, the ring's own grain stands in.
-    donor = np.where(np.isnan(donor), np.resize(grain[ring], len(donor)), donor)
-    image[hole] = np.clip(np.rint(shading[hole] + donor), 0, 255)
+    level = np.abs(noise[ring]).mean()
+    noise = np.where(mask > 0, np.nan, noise.clip(-3 * level, 3 * level))
+    padded = np.pad(noise, distance, constant_values=np.nan)
+    rows, columns = np.nonzero(np.pad(hole, distance))
+    shifts = ((-distance, 0), (distance, 0), (0, -distance), (0, distance))
+    patches = [padded[rows + down, columns + across] for down, across in shifts]
+    mismatches = [np.nan_to_num(abs(abs(patch) - level), nan=3 * level).mean() for patch in patches]
+    patch = patches[np.argmin(mismatches)]
+    # Where that patch runs off the image or into a marker, the ring's own noise is used.
+    patch = np.where(np.isnan(patch), np.resize(noise[ring], len(patch)), patch)
+    image[hole] = np.clip(np.rint(shading[hole] + patch), 0, 255)

@@ -7,58 +7,69 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cxr_ray.imaging.scaling import WHOLE_IMAGE, Box, region, to_square
+from cxr_ray.imaging.scaling import WHOLE_IMAGE, Box, box_slices, to_square
 
-LOCATOR = Path(__file__).with_name("locator.onnx")
-SIDE = 96
+
+class Locator(NamedTuple):
+    file: Path
+    margin: float  # Each edge of the crop moves outward by this many times its expected error.
+    max_error: float  # of an outer edge, as a share of the lungs' extent, or nothing is cropped
+
+
+# A model predicts with the crop that it was trained with, so never change or remove an entry. Add
+# one instead. Its name ends in `hash_values` of the file, which a test checks.
+LOCATORS = {"1-54fc92a2": Locator(Path(__file__).with_name("locator.onnx"), 2.5, 0.08)}
+CROP_VERSION = "1-54fc92a2"  # the one that new studies use
+INPUT_SIZE = 96
 OUTWARD = np.array([-1, -1, 1, 1])
-MARGIN = 2.5  # each edge moves outward by this many times its expected error
-MOST_DOUBT = 0.08  # of any outer edge, as a share of the lungs' extent
-_OWN = threading.local()
+_this_thread = threading.local()
 
 
 class Lungs(NamedTuple):
-    edges_24: np.ndarray  # a `Box` for each lung
+    boxes_24: np.ndarray  # a `Box` for each of the two lungs
     errors_24: np.ndarray  # how far off each edge is expected to be
     is_chest: bool
+    locator: Locator
 
-    def each(self, margin: float) -> np.ndarray:
-        return np.clip(self.edges_24 + OUTWARD * margin * self.errors_24, 0, 1)
+    def separate_boxes(self, margin: float = 0) -> np.ndarray:
+        """A box for each lung, with each edge moved outward by `margin` times its error."""
+        return np.clip(self.boxes_24 + OUTWARD * margin * self.errors_24, 0, 1)
 
-    def both(self, margin: float) -> Box:
-        boxes = self.each(margin)
-        (x0, y0), (x1, y1) = boxes[:, :2].min(axis=0).tolist(), boxes[:, 2:].max(axis=0).tolist()
+    def joint_box(self, margin: float = 0) -> Box:
+        boxes_24 = self.separate_boxes(margin)
+        x0, y0 = boxes_24[:, :2].min(axis=0).tolist()
+        x1, y1 = boxes_24[:, 2:].max(axis=0).tolist()
         return x0, y0, x1, y1
 
-    @property
-    def crop(self) -> Box:
-        """The rectangle around both lungs, or the whole image when unsure."""
-        tight, loose = np.array(self.both(0)), np.array(self.both(1))
-        extent = np.tile(tight[2:] - tight[:2], 2)
-        sure = self.is_chest and (np.abs(loose - tight) < MOST_DOUBT * extent).all()
-        return self.both(MARGIN) if sure else WHOLE_IMAGE
+    def crop_box(self) -> Box:
+        """The rectangle around both lungs, or the whole image if the locator is unsure."""
+        box = np.array(self.joint_box())
+        relative_limits = self.locator.max_error * np.tile(box[2:] - box[:2], 2)
+        is_sure = self.is_chest and (np.abs(self.joint_box(1) - box) < relative_limits).all()
+        return self.joint_box(self.locator.margin) if is_sure else WHOLE_IMAGE
 
 
-def find_lungs(image: np.ndarray) -> Lungs:
-    network = _network()
-    network.setInput(network_input(image)[None, None])
-    outputs = network.forward().ravel().astype(float)
-    return Lungs(outputs[:8].reshape(2, 4), np.exp(outputs[8:16]).reshape(2, 4), outputs[16] > 0)
+def find_lungs(image: np.ndarray, crop_version: str = CROP_VERSION) -> Lungs:
+    locator = LOCATORS[crop_version]
+    networks = vars(_this_thread)  # An OpenCV network holds its input, so threads cannot share one.
+    if crop_version not in networks:
+        networks[crop_version] = cv2.dnn.readNetFromONNX(np.fromfile(locator.file, np.uint8))
+    networks[crop_version].setInput(locator_input(image)[None, None])
+    boxes, log_errors, chest_logit = np.split(networks[crop_version].forward().ravel(), [8, 16])
+    errors = np.exp(log_errors.astype(float))
+    return Lungs(
+        boxes.astype(float).reshape(2, 4), errors.reshape(2, 4), chest_logit[0] > 0, locator
+    )
 
 
 def looks_frontal(image: np.ndarray, lungs: Lungs) -> bool:
-    """The locator has never seen a lateral view. Only a frontal has a bright band between lungs."""
-    upper = to_square(image[region(lungs.both(0), image.shape)], 32)[4:20]
-    return bool(lungs.is_chest and upper[:, 13:19].mean() > upper[:, np.r_[5:11, 21:27]].mean())
+    """Only a frontal view has a bright mediastinum. The locator has never seen a lateral view."""
+    upper_chest = to_square(image[box_slices(lungs.joint_box(), image.shape)], 32)[4:20]
+    mediastinum = upper_chest[:, 13:19]
+    lung_fields = upper_chest[:, np.r_[5:11, 21:27]]
+    return bool(lungs.is_chest and mediastinum.mean() > lung_fields.mean())
 
 
-def network_input(image: np.ndarray) -> np.ndarray:
-    small = to_square(image, SIDE).astype(np.float32)
+def locator_input(image: np.ndarray) -> np.ndarray:
+    small = to_square(image, INPUT_SIZE).astype(np.float32)
     return (small - small.mean()) / (small.std() + 1)
-
-
-def _network() -> cv2.dnn.Net:
-    """One for each thread, since it holds its input."""
-    if not hasattr(_OWN, "network"):
-        _OWN.network = cv2.dnn.readNetFromONNX(np.fromfile(LOCATOR, dtype=np.uint8))
-    return _OWN.network

@@ -5,95 +5,102 @@ import numpy as np
 
 from cxr_ray.imaging.lungs import Lungs
 
-# Lengths are shares of the image's longer side.
-THICKEST = 0.07  # stroke or lead plate
-GAP = 0.012  # between the letters of a word
-SIZES = (0.012, 0.16)  # of a marker's shorter side
-LONGEST = 0.6
-LINE = 0.4  # an unbroken edge this long is no text
-MOST_ASPECT = 25
-EDGE_STEPS = (16, 24)  # limits on Otsu's threshold, which splits even an image without markers
-LEVELS = (1, 1.6, 2.5, 4)  # times that threshold; the higher ones part text from a wire or a bone
-LEAST_EDGE = 12  # mean step in its box, beyond that rise
-MOST_ONE_WAY = 0.88  # the share of its edges that run in one direction
-LEAST_RISE = 1.55  # of its edges over those around it
+# These lengths are shares of the image's longer side.
+MAX_STROKE = 0.07  # the thickness of a letter's stroke or of a lead plate
+LETTER_GAP = 0.012
+MARKER_HEIGHTS = (0.012, 0.16)
+MAX_MARKER_LENGTH = 0.6
+LINE_LENGTH = 0.4  # An unbroken edge of this length is a line, and not text.
+LUNG_CLEARANCE = 0.024  # twice the distance that a marker keeps from a lung field
+
+MAX_ASPECT_RATIO = 25
+OTSU_LIMITS = (16, 24)  # Otsu's method finds a threshold even in an image without markers.
+THRESHOLD_FACTORS = (1, 1.6, 2.5, 4)  # The higher ones separate text from a wire or a bone.
+MIN_EDGE_RATIO = 1.55  # A marker's edges are this many times as strong as those around it,
+MIN_EDGE_EXCESS = 12  # and stronger by this many grey levels besides.
+MAX_SHARE_IN_ONE_DIRECTION = 0.88
 SHOULDER = (0.45, 0.33)  # width and height of the corner of a lung's box that holds no lung
-CENTRE = np.array([[0.1, 0.1, 0.5, 0.9], [0.5, 0.1, 0.9, 0.9]])  # shielded if no lungs are found
-CLEARANCE = 0.024  # twice the distance that a marker keeps from a lung field
+USUAL_LUNG_BOXES = np.array([[0.1, 0.1, 0.5, 0.9], [0.5, 0.1, 0.9, 0.9]])
 LUNG_MARGIN = 0.7  # in expected errors of the locator
 
 
 def find_markers(image: np.ndarray, lungs: Lungs) -> np.ndarray:
     """A mask of the markers that lie wholly outside the lung fields."""
     side = max(image.shape)
-    # 1. A low-pass and a high-pass filter, and Otsu's threshold.
+    # Step 1: a low-pass filter, a high-pass filter and Otsu's threshold.
     smooth = cv2.GaussianBlur(image, (3, 3), 0.5)
-    edges = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, _kernel(3, 3))
-    thick = _kernel(THICKEST * side, THICKEST * side)
-    closed, opened = (
-        cv2.morphologyEx(smooth, way, thick) for way in (cv2.MORPH_CLOSE, cv2.MORPH_OPEN)
-    )
-    narrow = cv2.subtract(closed, opened)
-    edges = cv2.min(edges, cv2.dilate(narrow, _kernel(3, 3)))  # not the outline of the body
-    for line in (_kernel(LINE * side, 1), _kernel(1, LINE * side)):  # nor a frame
-        edges = cv2.subtract(edges, cv2.morphologyEx(edges, cv2.MORPH_OPEN, line))
-    threshold = np.clip(cv2.threshold(edges, 0, 255, cv2.THRESH_OTSU)[0], *EDGE_STEPS)
+    edges = _edges_of_narrow_shapes(smooth, side)
+    threshold = np.clip(cv2.threshold(edges, 0, 255, cv2.THRESH_OTSU)[0], *OTSU_LIMITS)
 
-    boxes_24 = lungs.each(LUNG_MARGIN) if lungs.is_chest else CENTRE
-    fields, mask = lung_fields(boxes_24, image.shape), np.zeros_like(image)
-    too_near = cv2.dilate(fields.astype(np.uint8), _kernel(CLEARANCE * side, CLEARANCE * side))
-    outside = cv2.copyTo(edges, (~fields).view(np.uint8))  # a lung is full of contours to reject
-    for level in LEVELS:
-        # 2. Join the letters of a word into one contour.
-        binary = cv2.threshold(outside, level * threshold, 255, cv2.THRESH_BINARY)[1]
-        words = cv2.morphologyEx(binary, cv2.MORPH_CLOSE, _kernel(GAP * side, GAP * side / 2))
+    boxes_24 = lungs.separate_boxes(LUNG_MARGIN) if lungs.is_chest else USUAL_LUNG_BOXES
+    in_lungs = lung_field_mask(boxes_24, image.shape)
+    clearance = _kernel(LUNG_CLEARANCE * side, LUNG_CLEARANCE * side)
+    near_lungs = cv2.dilate(in_lungs.astype(np.uint8), clearance)
+    outside_edges = cv2.copyTo(edges, (~in_lungs).view(np.uint8))
+    letter_gap = _kernel(LETTER_GAP * side, LETTER_GAP * side / 2)
+    mask = np.zeros_like(image)
+    for factor in THRESHOLD_FACTORS:
+        # Step 2: join the letters of a word into one contour.
+        binary = cv2.threshold(outside_edges, factor * threshold, 255, cv2.THRESH_BINARY)[1]
+        words = cv2.morphologyEx(binary, cv2.MORPH_CLOSE, letter_gap)
         for contour in cv2.findContours(words, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-            # 3. Keep the contours with the area and shape of text.
-            x, y, width, height = cv2.boundingRect(contour)
-            if not _has_size_of_text(*sorted((width / side, height / side))):
-                continue
-            box, around = (
-                np.s_[max(y - pad, 0) : y + height + pad, max(x - pad, 0) : x + width + pad]
-                for pad in (1, side // 50)
-            )
+            # Step 3: keep the contours that have the size and the look of text.
             columns, rows = contour[:, 0].T
-            in_lung = too_near[rows, columns].any()
-            if not in_lung and _stands_out(smooth[box], edges[box], edges[around]):
+            if _looks_like_text(contour, smooth, edges) and not near_lungs[rows, columns].any():
                 cv2.fillPoly(mask, [cv2.convexHull(contour)], 255)
-    return cv2.copyTo(cv2.dilate(mask, _kernel(3, 3)), (~fields).view(np.uint8))
+    return cv2.copyTo(cv2.dilate(mask, _kernel(3, 3)), (~in_lungs).view(np.uint8))
 
 
-def lung_fields(boxes_24: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A mask of both boxes and what lies between them, less the corners over the shoulders."""
-    points = []
-    for (x0, y0, x1, y1), outer_is_left in zip(boxes_24, (True, False), strict=True):
-        outer, inner = (x0, x1) if outer_is_left else (x1, x0)
-        apex, flank = outer + SHOULDER[0] * (inner - outer), y0 + SHOULDER[1] * (y1 - y0)
-        points += [(inner, y0), (apex, y0), (outer, flank), (outer, y1), (inner, y1)]
-    corners = np.rint(np.multiply(points, shape[::-1]) - 0.5).astype(np.int32)
-    lungs = [corners[:5], corners[5:]]
-    top, bottom = max(corners[[0, 5], 1]), min(corners[[4, 9], 1])
+def lung_field_mask(boxes_24: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Both lungs' boxes and what lies between them, without the corners over the shoulders."""
     mask = np.zeros(shape, dtype=np.uint8)
-    mask[top : bottom + 1, corners[0, 0] : corners[5, 0]] = 1
-    for lung in lungs:
-        cv2.fillConvexPoly(mask, lung, 1)
+    inner_edges = []
+    for (x0, y0, x1, y1), is_on_the_left in zip(boxes_24, (True, False), strict=True):
+        outer, inner = (x0, x1) if is_on_the_left else (x1, x0)
+        apex_x = outer + SHOULDER[0] * (inner - outer)
+        shoulder_y = y0 + SHOULDER[1] * (y1 - y0)
+        points = [(inner, y0), (apex_x, y0), (outer, shoulder_y), (outer, y1), (inner, y1)]
+        corners = np.rint(np.multiply(points, shape[::-1]) - 0.5).astype(np.int32)
+        cv2.fillConvexPoly(mask, corners, 1)
+        inner_edges.append((*corners[0], corners[-1, 1]))
+    (left, right), tops, bottoms = zip(*inner_edges, strict=True)
+    mask[max(tops) : min(bottoms) + 1, left:right] = 1
     return mask > 0
 
 
-def _has_size_of_text(shorter: float, longer: float) -> bool:
-    return SIZES[0] <= shorter <= SIZES[1] and longer <= min(LONGEST, MOST_ASPECT * shorter)
+def _edges_of_narrow_shapes(image: np.ndarray, side: int) -> np.ndarray:
+    """Edges, except the outline of the body and long straight lines."""
+    edges = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _kernel(3, 3))
+    stroke = _kernel(MAX_STROKE * side, MAX_STROKE * side)
+    closed = cv2.morphologyEx(image, cv2.MORPH_CLOSE, stroke)
+    narrow_shapes = cv2.subtract(closed, cv2.morphologyEx(image, cv2.MORPH_OPEN, stroke))
+    edges = cv2.min(edges, cv2.dilate(narrow_shapes, _kernel(3, 3)))
+    for line in (_kernel(LINE_LENGTH * side, 1), _kernel(1, LINE_LENGTH * side)):
+        edges = cv2.subtract(edges, cv2.morphologyEx(edges, cv2.MORPH_OPEN, line))
+    return edges
 
 
-def _stands_out(pixels: np.ndarray, edges: np.ndarray, edges_around: np.ndarray) -> bool:
-    """Text has edges in all directions and quiet around it, unlike a piece of a rib or a wire."""
-    inside = int(edges.sum())
-    outside = (int(edges_around.sum()) - inside) / max(edges_around.size - edges.size, 1)
-    if inside / edges.size < LEAST_RISE * outside + LEAST_EDGE:
+def _looks_like_text(contour: np.ndarray, image: np.ndarray, edges: np.ndarray) -> bool:
+    """Text has edges in all directions and few around it, unlike a piece of a rib or a wire."""
+    x, y, width, height = cv2.boundingRect(contour)
+    side = max(image.shape)
+    shorter, longer = sorted((width / side, height / side))
+    is_too_long = longer > min(MAX_MARKER_LENGTH, MAX_ASPECT_RATIO * shorter)
+    if is_too_long or not MARKER_HEIGHTS[0] <= shorter <= MARKER_HEIGHTS[1]:
         return False
-    slopes = np.reshape(cv2.spatialGradient(pixels), (2, -1)).astype(np.float32)
-    weaker, stronger = np.linalg.eigvalsh(slopes @ slopes.T)
-    return stronger < MOST_ONE_WAY * (weaker + stronger)
+
+    def cut_out(values: np.ndarray, pad: int) -> np.ndarray:
+        return values[max(y - pad, 0) : y + height + pad, max(x - pad, 0) : x + width + pad]
+
+    inner, outer = cut_out(edges, 1), cut_out(edges, side // 50)
+    mean_around = (int(outer.sum()) - int(inner.sum())) / max(outer.size - inner.size, 1)
+    if inner.mean() < MIN_EDGE_RATIO * mean_around + MIN_EDGE_EXCESS:
+        return False
+    gradients = np.reshape(cv2.spatialGradient(cut_out(image, 1)), (2, -1)).astype(np.float32)
+    weaker, stronger = np.linalg.eigvalsh(gradients @ gradients.T)
+    return stronger < MAX_SHARE_IN_ONE_DIRECTION * (weaker + stronger)
 
 
 def _kernel(width: float, height: float) -> np.ndarray:
+    """A rectangle whose sides are odd, so that it has a centre."""
     return np.ones((int(height) | 1, int(width) | 1), dtype=np.uint8)

@@ -3,14 +3,15 @@
 import cv2
 import numpy as np
 
-Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as fractions
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1 as fractions of the width and the height
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
-WORKING_SIDE = 640
+WORKING_SIZE = 640
 
 
-def region(box: Box | np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    """The pixels that a box touches, and at least one."""
-    (x0, y0, x1, y1), (height, width) = box, shape
+def box_slices(box: Box | np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """The rows and columns that a box touches, and at least one of each."""
+    x0, y0, x1, y1 = box
+    height, width = shape
     top, left = min(int(y0 * height), height - 1), min(int(x0 * width), width - 1)
     bottom, right = int(np.ceil(y1 * height)), int(np.ceil(x1 * width))
     return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
@@ -21,7 +22,7 @@ def to_square(image: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(image, (size, size), interpolation=method)
 
 
-def reduced(image: np.ndarray, side: int = WORKING_SIDE) -> np.ndarray:
+def shrink(image: np.ndarray, side: int = WORKING_SIZE) -> np.ndarray:
     """Halve an image until it fits, which is many times faster than scaling by any other factor."""
     while max(image.shape) > side and min(image.shape) > 1:
         height, width = (length // 2 for length in image.shape)
@@ -30,5 +31,5 @@ def reduced(image: np.ndarray, side: int = WORKING_SIDE) -> np.ndarray:
     return image
 
 
-def cropped(image: np.ndarray, box: Box, size: int) -> np.ndarray:
-    return to_square(reduced(image[region(box, image.shape)], 3 * size), size)
+def crop_square(image: np.ndarray, box: Box, size: int) -> np.ndarray:
+    return to_square(shrink(image[box_slices(box, image.shape)], 3 * size), size)

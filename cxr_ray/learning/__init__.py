@@ -1,1 +1,1 @@
-"""Networks, augmentation, recipes and the one training loop. Needs only PyTorch."""
+"""Networks, training and prediction, with nothing but PyTorch, torchvision and timm."""

@@ -33,7 +33,7 @@ class Hardware:
 
     @property
     def has_cuda_graphs(self) -> bool:
-        """PyTorch for ROCm calls AMD's cards "cuda" too, but our graphs are untried there."""
+        """PyTorch for ROCm calls AMD's GPUs "cuda" too, but our graphs are untried there."""
         return self.device.type == "cuda" and not torch.version.hip
 
     @property
@@ -62,7 +62,7 @@ def has_native_bfloat16(device: str) -> bool:
 
 
 def release_gpu_memory() -> dict[str, int]:
-    """Hand cached memory back for the other runs on the card. Returns the run's use, in bytes."""
+    """Hand cached memory back for the other runs on the GPU. Returns the run's use, in bytes."""
     if not torch.cuda.is_initialized():
         return {}
     torch.cuda.empty_cache()

@@ -1,9 +1,8 @@
-"""The one training loop. It is a function of its arguments: a resumed run ends as a whole one."""
+"""The training loop. A run that resumes from a checkpoint ends like an uninterrupted one."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,116 +10,108 @@ import torch
 from torch import Tensor
 
 from cxr_ray.learning import inference
-from cxr_ray.learning.examples import Examples, prevalence, unweighting
-from cxr_ray.learning.network import Network
-from cxr_ray.learning.objectives import Objective
-from cxr_ray.learning.recipes import Recipe
-from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, is_over, learning_rate
-from cxr_ray.learning.steps import Stepper
-from cxr_ray.learning.team import Team
+from cxr_ray.learning.checkpoint import Checkpoint
+from cxr_ray.learning.classifier import Classifier
+from cxr_ray.learning.criteria import Criterion, prevalence, prior_correction
+from cxr_ray.learning.dataset import Dataset
+from cxr_ray.learning.distributed import DistributedContext
+from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, learning_rate, phase_is_over
+from cxr_ray.learning.step import TrainingStep
 from cxr_ray.learning.validation import validation_loss
+from cxr_ray.recipes import Recipe
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """All that is needed to go on after an epoch."""
-
-    history: list[Epoch] = field(default_factory=list)
-    weights: dict[str, Tensor] = field(default_factory=dict)
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
-    optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Training:
-    network: Network
+    network: Classifier
     recipe: Recipe
-    objective: Objective
-    train: Examples
-    val: Examples
+    criterion: Criterion
+    train: Dataset
+    val: Dataset
     size: int
     seed: int
-    team: Team = field(default_factory=Team)
-    compiled: bool = False  # on a lone GPU
-    on_progress: Callable[[float], None] = lambda epochs_done: None
+    distributed: DistributedContext = field(default_factory=DistributedContext)
+    compile: bool = False
+    on_step: Callable[[float], None] = lambda epochs_done: None
     on_validation: Callable[[Tensor], None] = lambda logits_NC: None
-    on_epoch: Callable[[Snapshot], None] = lambda snapshot: None
+    on_epoch: Callable[[Checkpoint], None] = lambda checkpoint: None
 
 
-def fit(training: Training, resume: Snapshot | None = None) -> list[Epoch]:
+def fit(training: Training, resume: Checkpoint | None = None) -> list[Epoch]:
     """Train through the recipe's phases, and leave the network at its best validation loss."""
     network = training.network
-    state = resume or Snapshot()
+    device = network.hardware.device
+    state = resume or Checkpoint()
     if resume:
         network.load_state_dict(resume.weights)
     else:
         _start_head_at_prevalence(training)
     for number, phase in enumerate(training.recipe.phases):
-        step = Stepper(training, phase)
+        step = TrainingStep(training, phase)
         if state.history and state.history[-1].phase == number:
-            step.restore(state.optimizer)
+            step.restore(state.optimizer_state)
         elif state.history and state.history[-1].phase < number:
             network.load_state_dict(state.best_weights)
-        while not is_over(phase, number, state.history):
-            seed = training.seed + len(state.history) + (training.team.rank << 32)
-            with _seeded(network.hardware.device, seed):
-                history = [*state.history, _epoch(training, number, step, state.history)]
+        while not phase_is_over(phase, number, state.history):
+            # Dropout and noise use PyTorch's own generator, so it gets a seed for each epoch.
+            with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+                torch.manual_seed(
+                    training.seed + len(state.history) + (training.distributed.rank << 32)
+                )
+                history = [*state.history, _train_epoch(training, number, step, state.history)]
             weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
-            best = weights if best_epoch(history) is history[-1] else state.best_weights
-            state = Snapshot(history, weights, best, step.optimizer.state_dict()["state"])
+            best_weights = weights if best_epoch(history) is history[-1] else state.best_weights
+            state = Checkpoint(history, weights, best_weights, step.optimizer.state_dict()["state"])
             training.on_epoch(state)
     network.load_state_dict(state.best_weights)
     return state.history
 
 
-@contextmanager
-def _seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Dropout and noise draw from PyTorch's own generator."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
-
-
 @torch.no_grad()
 def _start_head_at_prevalence(training: Training) -> None:
-    """A random head would spend the first steps tearing up the pretrained features."""
-    head, train = training.network.classifier, training.train
-    head.weight.zero_()
-    head.bias.copy_(training.objective.logits_of(prevalence(train.labels_NC, train.weights_NC)))
+    """A random head would send large gradients that damage the pretrained features."""
+    labels_NC, _, weights_NC = training.train.targets
+    last_layer = training.network.classifier
+    last_layer.weight.zero_()
+    last_layer.bias.copy_(training.criterion.to_logits(prevalence(labels_NC, weights_NC)))
 
 
-def _epoch(training: Training, number: int, step: Stepper, history: list[Epoch]) -> Epoch:
+def _train_epoch(
+    training: Training, phase_number: int, step: TrainingStep, history: list[Epoch]
+) -> Epoch:
     started = time.perf_counter()
-    network, train, val, team = training.network, training.train, training.val, training.team
-    phase = training.recipe.phases[number]
-    done = sum(epoch.phase == number for epoch in history)
-    size = image_size(phase, done, training.size)
+    network = training.network
+    distributed = training.distributed
+    phase = training.recipe.phases[phase_number]
+    done_in_phase = sum(epoch.phase == phase_number for epoch in history)
+    size = image_size(phase, done_in_phase, training.size)
     rng = np.random.default_rng([training.seed, len(history)])
-    batches = _batches(rng.permutation(len(train.pixels)), training.recipe.batch_size, team)
+    order = rng.permutation(len(training.train.pixels))
+    # The last batch is padded with the epoch's first images, so that all batches have one size.
+    batch_size = min(training.recipe.batch_size, max(len(order), 2 * distributed.world_size))
+    batches = np.resize(order, (math.ceil(len(order) / batch_size), batch_size))
 
     network.train()
-    # Under a head that trains alone, batch norm keeps its statistics. In frozen stages it adapts.
+    # While only the head trains, batch norm keeps its statistics. In frozen stages it still adapts.
     network.features.train(phase.trains == "all")
-    total = torch.zeros(1, device=network.hardware.device)
+    loss_sum = torch.zeros(1, device=network.hardware.device)
     for n, rows in enumerate(batches):
-        total += step(rows, size, learning_rate(phase, done + (n + 0.5) / len(batches)), rng)
-        training.on_progress(len(history) + (n + 1) / len(batches))
+        rate = learning_rate(phase, done_in_phase + (n + 0.5) / len(batches))
+        loss_sum += step(rows, size, rate, rng)
+        training.on_step(len(history) + (n + 1) / len(batches))
 
-    team.agree_on_statistics(network)
-    own = team.share(np.arange(len(val.pixels)))
-    val_logits = team.gathered(inference.logits(network, val.pixels, training.size, own))
-    val_logits = val_logits + unweighting(training.objective, train)
-    val_loss = validation_loss(training.objective, val_logits, val)
-    train_loss = team.gathered(total.cpu()).sum().item() / len(batches)
+    distributed.broadcast_buffers(network)
+    val_rows = distributed.own_rows(len(training.val.pixels))
+    logits_NC = distributed.gather(
+        inference.logits(network, training.val.pixels, training.size, val_rows)
+    )
+    logits_NC = logits_NC + prior_correction(training.criterion, training.train.targets)
+    val_loss = validation_loss(training.criterion, logits_NC, training.val)
+    train_loss = distributed.gather(loss_sum.cpu()).sum().item() / len(batches)
     if not math.isfinite(train_loss + val_loss):
+        epoch = len(history) + 1
         raise FloatingPointError(
-            f"the loss is not finite in epoch {len(history) + 1}; lower train.learning_rate"
+            f"the loss is not finite in epoch {epoch}; lower train.learning_rate"
         )
-    training.on_validation(val_logits)
-    return Epoch(number, size, train_loss, val_loss, time.perf_counter() - started)
-
-
-def _batches(order: np.ndarray, size: int, team: Team) -> np.ndarray:
-    """The first images fill the last batch up: one shape suits batch norm, and one CUDA graph."""
-    size = min(size, max(len(order), 2 * team.size))
-    return np.resize(order, (math.ceil(len(order) / size), size))
+    training.on_validation(logits_NC)
+    return Epoch(phase_number, size, train_loss, val_loss, time.perf_counter() - started)

@@ -1,13 +1,13 @@
-"""What a phase does when: learning rate, image size, and when it stops."""
+"""A phase's learning rate and image size over time, and when the phase stops."""
 
 import math
 from typing import NamedTuple
 
-from cxr_ray.learning.recipes import Phase, Recipe
+from cxr_ray.recipes import Phase, Recipe
 
-WARM_UP = 0.25  # share of a one-cycle phase in which the rate rises
-STRIDE = 32  # DenseNet's; any other size wastes the edge of its feature maps
-SMALLEST_SIZE = 64
+WARM_UP = 0.25  # the share of a one-cycle phase in which the rate rises
+STRIDE = 32  # DenseNet's. A size that is no multiple of it wastes the edge of the feature maps.
+MIN_SIZE = 64
 
 
 class Epoch(NamedTuple):
@@ -28,30 +28,29 @@ def learning_rate(phase: Phase, epochs_done: float) -> float:
 
 
 def image_size(phase: Phase, epochs_done: int, full_size: int) -> int:
-    """Sizes grow evenly, and reach the full one for the last quarter of the phase."""
-    growing = phase.epochs - math.ceil(phase.epochs / 4)
-    if phase.first_scale == 1 or epochs_done >= growing:
+    """Images grow evenly, and have their full size for the last quarter of the phase."""
+    growing_epochs = phase.epochs - math.ceil(phase.epochs / 4)
+    if phase.first_scale == 1 or epochs_done >= growing_epochs:
         return full_size
-    scale = phase.first_scale + (1 - phase.first_scale) * epochs_done / growing
-    return min(full_size, max(SMALLEST_SIZE, int(scale * full_size / STRIDE) * STRIDE))
+    scale = phase.first_scale + (1 - phase.first_scale) * epochs_done / growing_epochs
+    return min(full_size, max(MIN_SIZE, int(scale * full_size / STRIDE) * STRIDE))
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
-    """Of equals, the last."""
+    """The epoch with the lowest validation loss. If several have it, the last of them."""
     return min(reversed(history), key=lambda epoch: epoch.val_loss)
 
 
-def is_over(phase: Phase, number: int, history: list[Epoch]) -> bool:
-    epochs = [epoch for epoch in history if epoch.phase == number]
-    if len(epochs) >= phase.epochs:
-        return True
-    if not epochs or phase.patience is None:
+def phase_is_over(phase: Phase, phase_number: int, history: list[Epoch]) -> bool:
+    epochs = [epoch for epoch in history if epoch.phase == phase_number]
+    if not epochs:
         return False
-    return len(epochs) - 1 - epochs.index(best_epoch(epochs)) >= phase.patience
+    since_best = len(epochs) - 1 - epochs.index(best_epoch(epochs))
+    return len(epochs) >= phase.epochs or since_best >= (phase.patience or math.inf)
 
 
 def share_done(recipe: Recipe, full_size: int, epochs_done: float) -> float:
-    """Progress by arithmetic, in which small images and a frozen backbone count for less."""
+    """The share of the arithmetic that is done. Small images and a frozen backbone cost less."""
     costs = [
         image_size(phase, epoch, full_size) ** 2 * (3 if phase.trains == "all" else 1)
         for phase in recipe.phases

@@ -1,52 +1,39 @@
-"""The loss that picks a run's best epoch, in which recognising the source earns nothing."""
+"""The loss that picks a run's best epoch. Recognising an image's site earns nothing in it."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cxr_ray.learning.examples import Examples
-from cxr_ray.learning.objectives import Objective
+from cxr_ray.learning.criteria import Criterion
+from cxr_ray.learning.dataset import Dataset
 
 FITTING_STEPS = 100
 EPSILON = 1e-9
 
 
-def validation_loss(objective: Objective, logits_NC: Tensor, val: Examples) -> float:
-    """With several sources, each first gets the offsets that suit it best.
+def validation_loss(criterion: Criterion, logits_NC: Tensor, val: Dataset) -> float:
+    """With several sites, each site's logits first get the offsets that suit it best.
 
-    Whatever the network adds to a whole source's logits is then without effect. If no source has
-    both labels of any class, that leaves nothing: the loss is 0, and no epoch is better.
+    Whatever the network adds to all the logits of a site then has no effect. If no site has both
+    labels of any class, nothing is left to judge by: the loss is 0, and no epoch is better.
     """
-    if has_several_sources(val):
-        targets_NC, member_SN = objective.targets(val.labels_NC, val.primary_N), _members(val)
-        positives_SC, negatives_SC = (member_SN @ (targets_NC == n).double() for n in (1, 0))
-        if not (positives_SC * negatives_SC).any():
-            return 0.0
-        logits_NC = _with_offsets(objective, logits_NC.double(), val)
-    return objective.loss(logits_NC, val.labels_NC, val.primary_N).item()
+    if not val.has_several_sites():
+        return criterion.loss(logits_NC, val.targets).item()
+    labels_NC = criterion.expected_labels(val.targets)
+    in_site_SN = F.one_hot(torch.unique(val.sites_N, return_inverse=True)[1]).T.double()
+    positives_SC = in_site_SN @ (labels_NC == 1).double()
+    negatives_SC = in_site_SN @ (labels_NC == 0).double()
+    if not (positives_SC * negatives_SC).any():
+        return 0.0
 
+    def share_as_logits(sums_SC: Tensor) -> Tensor:
+        shares_SC = sums_SC / (positives_SC + negatives_SC).clamp(min=1)
+        return criterion.to_logits(shares_SC.clamp(EPSILON, 1 - EPSILON))
 
-def has_several_sources(val: Examples) -> bool:
-    return val.sources_N is not None and len(val.sources_N.unique()) > 1
-
-
-def _with_offsets(objective: Objective, logits_NC: Tensor, val: Examples) -> Tensor:
-    """Shift each source's logits until it expects as many positives as it has."""
-    targets_NC, member_SN = objective.targets(val.labels_NC, val.primary_N), _members(val)
-    known_NC = targets_NC >= 0
-    counts_SC = (member_SN @ known_NC.double()).clamp(min=1)
-
-    def mean_logits(values_NC: Tensor) -> Tensor:
-        shares_SC = member_SN @ (values_NC * known_NC) / counts_SC
-        return objective.logits_of(shares_SC.clamp(EPSILON, 1 - EPSILON))
-
-    observed_SC = mean_logits((targets_NC == 1).double())
+    # Each site's logits are shifted until they expect as many positives as the site has.
+    observed_SC = share_as_logits(positives_SC)
+    logits_NC = logits_NC.double()
     for _ in range(FITTING_STEPS):
-        logits_NC = logits_NC + member_SN.T @ (
-            observed_SC - mean_logits(objective.scores(logits_NC))
-        )
-    return logits_NC
-
-
-def _members(val: Examples) -> Tensor:
-    return F.one_hot(torch.unique(val.sources_N, return_inverse=True)[1]).T.double()
+        expected_SC = in_site_SN @ (criterion.to_probabilities(logits_NC) * (labels_NC >= 0))
+        logits_NC = logits_NC + in_site_SN.T @ (observed_SC - share_as_logits(expected_SC))
+    return criterion.loss(logits_NC, val.targets).item()

@@ -1,30 +1,37 @@
-"""`cxr-ray predict`: the table as a file, and what its reader must know."""
+"""`cxr-ray predict`: write the table of predictions, and say what its reader must know."""
 
 from collections.abc import Sequence
 
 from cxr_ray.errors import InputError
 from cxr_ray.prediction.model import EXTRA_COLUMNS, load_model
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.study.named_table import require_replaceable, write_named
+from cxr_ray.storage.tables import require_replaceable_csv, write_csv
 
 
 def predict(
     run: str, paths: Sequence[str], out: str, heat_maps: str | None, address: str | None
 ) -> None:
     model = load_model(run)
-    require_replaceable(out, EXTRA_COLUMNS)
+    require_replaceable_csv(out, EXTRA_COLUMNS)
     table = model.predict(paths, heat_maps=heat_maps, address=address, quiet=False)
-    columns = [values for _, values in table.items()]  # by place: a class may be called `error`
-    files, unlike, errors = columns[0], columns[-2].dropna(), columns[-1].dropna()
-    first = f"{files[errors.index[0]]}: {errors.iloc[0]}" if len(errors) else ""
+    # The columns are taken by position, since a class may have the same name as one of them.
+    unlike_count = table.iloc[:, -2].count()
+    errors = [f"{table.iloc[row, 0]}: {error}" for row, error in table.iloc[:, -1].dropna().items()]
     if len(errors) == len(table):
-        raise InputError(first if len(table) == 1 else f"no file can be read. The first is {first}")
-    write_named(out, table)
-    Terminal().say(
-        *model.cautions,
-        f"{len(unlike):,} of {len(table):,} images are unlike the training data, so their "
-        "probabilities mean little; see the column `unlike_training`." * bool(len(unlike)),
-        f"{len(errors):,} files cannot be read, and have only an `error`. The first is {first}."
-        * bool(first),
-        f"Predictions, for research and not for diagnosis: {out}",
-    )
+        raise InputError(
+            errors[0] if len(table) == 1 else f"no file can be read. The first is {errors[0]}"
+        )
+    write_csv(out, table)
+    terminal = Terminal()
+    terminal.print(*model.cautions)
+    if unlike_count:
+        terminal.print(
+            f"{unlike_count:,} of {len(table):,} images are unlike the training data, so their "
+            "probabilities mean little; see the column `unlike_training`."
+        )
+    if errors:
+        terminal.print(
+            f"{len(errors):,} files cannot be read, and have only an `error`. "
+            f"The first is {errors[0]}."
+        )
+    terminal.print(f"Predictions, for research and not for diagnosis: {out}")

@@ -1,143 +1,159 @@
-"""A study's models as one predictor."""
+"""`cxr_ray.load_model`: a study's models as one object that predicts for image files."""
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from cxr_ray.errors import InputError
-from cxr_ray.evaluation.decisions import calls
+from cxr_ray.evaluation.thresholds import decide
+from cxr_ray.finished.batches import PredictionActor, from_heat_column, predict_batch
+from cxr_ray.finished.models import TrainedModels, find_models, stored_preprocessing
 from cxr_ray.gpus import find_nvidia_problem
 from cxr_ray.imaging.decode import decode
-from cxr_ray.imaging.heat import overlay, spread
-from cxr_ray.imaging.scaling import reduced
-from cxr_ray.prediction.inputs import as_rows, list_files, only_file, prepare_files
+from cxr_ray.imaging.heat_maps import overlay, to_image_size
+from cxr_ray.imaging.scaling import shrink
+from cxr_ray.prediction.inputs import (
+    list_files,
+    numbered_rows,
+    preprocess_files,
+    preprocess_one_file,
+)
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages.finished.models import Models, find_models
-from cxr_ray.stages.finished.scoring import Request, Scorer, heat_maps
-from cxr_ray.study.places import Named, absolute, place
-from cxr_ray.study.settings import Resources
-from cxr_ray.study.storage import Folder
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.paths import PathLike, absolute, as_path
+from cxr_ray.study.settings import ResourceSettings
+
+if TYPE_CHECKING:
+    from cxr_ray.learning.predictor import Predictor
 
 EXTRA_COLUMNS = ("called", "unlike_training", "error")
-FAR = "far from the training images"
-FILES_WORTH_RAY = 1000  # below this, its start costs more than its workers save
-BATCH = 64
-HEAT_MAP_SIDE = 1024
+MIN_FILES_FOR_RAY = 1000  # For fewer, starting Ray costs more than its workers save.
+FILES_PER_BATCH = 64
+MAX_HEAT_MAP_SIZE = 1024
+_loading = threading.Lock()
 
 
-def load_model(path: Named) -> "Model":
+def load_model(path: PathLike) -> "Model":
     """The ensemble of a run folder's models, or the model in one of its files."""
     return Model(find_models(path))
 
 
 class Model:
-    def __init__(self, models: Models) -> None:
+    """Any number of threads may use one model at the same time."""
+
+    def __init__(self, models: TrainedModels) -> None:
         self._models = models
+        self._preprocessing = stored_preprocessing(models.metadata[0], models.paths[0])
+        self._predictor: Predictor | None = None
         self.classes = models.classes
-        """In the order of the columns."""
-        self.thresholds = (
-            None
-            if models.multiclass
-            else dict(zip(self.classes, models.thresholds or (), strict=True))
-        )
-        """For each finding, from the validation images. None for exclusive classes."""
-        self.cautions = models.cautions
+        """The names of the classes, in the order of the columns."""
+        self.thresholds: dict[str, float] | None = None
+        """Each finding's threshold, from the validation images, or None for exclusive classes."""
+        if models.thresholds and not models.is_multiclass:
+            self.thresholds = dict(zip(self.classes, models.thresholds, strict=True))
+        self.cautions = models.read_cautions()
         """What the study's audit holds against its classes, in words."""
 
     def predict(
         self,
-        paths: Named | Iterable[Named],
+        paths: PathLike | Iterable[PathLike],
         *,
-        heat_maps: Named | None = None,
+        heat_maps: PathLike | None = None,
         address: str | None = None,
         quiet: bool = True,
     ) -> pd.DataFrame:
         """A row per image: `path`, a probability per class, `called`, `unlike_training`, `error`.
 
-        The folder `heat_maps` gets a picture for each class that is called, or else the likeliest.
+        The folder `heat_maps` gets an image for each predicted class, or else for the likeliest.
         """
         files = list_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         scores_NC = np.full((len(files), len(self.classes)), np.nan)
         extras_N3 = np.full((len(files), len(EXTRA_COLUMNS)), None)
+        thresholds = self._models.thresholds
         terminal = Terminal(quiet)
-        with terminal.bar("Predicting", len(files)) as bar:
-            for row in self._answers(files, bool(heat_maps), address, terminal):
-                terminal.device("Prediction", row["hardware"])
-                number, names, doubt = row["row"], None, None
-                if not row["error"]:
-                    scores_NC[number] = row["scores"]
-                    called_C = calls(
-                        scores_NC[[number]], self._models.thresholds, self._models.multiclass
-                    )[0]
-                    names = "|".join(compress(self.classes, called_C))
-                    doubt = row["doubt"] or (FAR if row["distance"] > 1 else None)
-                    if heat_maps:
-                        shown = np.flatnonzero(called_C) if names else [scores_NC[number].argmax()]
-                        self._draw(Folder(absolute(heat_maps)), files[number], row, shown)
-                extras_N3[number] = names, doubt, row["error"]
-                bar.advance(1)
-        columns = ["path", *self.classes, *EXTRA_COLUMNS]
-        return pd.DataFrame(dict(enumerate([files, *scores_NC.T, *extras_N3.T]))).set_axis(
-            columns, axis=1
-        )
-
-    def heat_maps(self, path: Named) -> dict[str, np.ndarray]:
-        """Grad-CAM for each class, in the image's own shape and scaled to a peak of 1."""
-        (row,) = self._answers([only_file(path)], True, None, Terminal(quiet=True))
-        if row["error"]:
-            raise InputError(f"{path}: {row['error']}")
-        shape, maps = (
-            decode(place(path).read_bytes()).shape,
-            heat_maps(row["heat"], len(self.classes)),
-        )
-        return {
-            name: spread(heat, row["box"], shape)
-            for name, heat in zip(self.classes, maps, strict=True)
-        }
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._request(heat=False))
-
-    def _request(self, heat: bool) -> Request:
-        return Request(self._models.paths, heat)
-
-    def _answers(
-        self, files: list[str], heat: bool, address: str | None, terminal: Terminal
-    ) -> Iterator[dict[str, Any]]:
-        rows, task = as_rows(files), partial(prepare_files, self._models.prepare)
-        if address or len(files) >= FILES_WORTH_RAY:
-            from cxr_ray.cluster.cluster import Cluster
-            from cxr_ray.cluster.path_check import SharedPaths
-            from cxr_ray.cluster.stream import stream_numbered_rows
-
-            to_read = {"the model": self._models.paths[0], "the image": rows["path"][0].as_py()}
-            with Cluster(address, Resources(), terminal, SharedPaths(to_read)) as cluster:
-                for done in stream_numbered_rows(cluster, rows, task, Scorer, self._request(heat)):
-                    yield from done.to_pylist()
-        else:
-            if problem := find_nvidia_problem():
-                terminal.note(problem)
-            self._scorer.request = self._request(heat)
-            for start in range(0, len(files), BATCH):
-                yield from self._scorer(task(rows.slice(start, BATCH))).to_pylist()
-
-    def _draw(self, folder: Folder, path: str, row: dict[str, Any], columns: Iterable[int]) -> None:
-        image = reduced(decode(place(path).read_bytes()), HEAT_MAP_SIDE)
-        maps = heat_maps(row["heat"], len(self.classes))
-        for column in map(int, columns):
-            picture = overlay(image, spread(maps[column], row["box"], image.shape))
-            stem, name = (
-                re.sub(r"[^\w.-]+", "_", text)[:30]
-                for text in (Path(path).stem, self.classes[column])
+        with terminal.progress("Predicting", len(files)) as bar:
+            batches = self._predict_batches(
+                numbered_rows(files), bool(heat_maps), address, terminal
             )
-            file = f"{row['row'] + 1:06}-{stem}-{column + 1}-{name}.png"
-            folder.write(file, cv2.imencode(".png", picture)[1].tobytes())
+            for result in (result for batch in batches for result in batch.to_pylist()):
+                terminal.note_device("Prediction", result["hardware"])
+                bar.advance()
+                row = result["row"]
+                if result["error"]:
+                    extras_N3[row, -1] = result["error"]
+                    continue
+                scores_NC[row] = result["scores"]
+                predicted_C = decide(scores_NC[[row]], thresholds, self._models.is_multiclass)[0]
+                far = "far from the training images" if result["distance"] > 1 else None
+                extras_N3[row, :2] = (
+                    "|".join(compress(self.classes, predicted_C)),
+                    result["warning"] or far,
+                )
+                if heat_maps:
+                    columns = np.flatnonzero(predicted_C).tolist() or [scores_NC[row].argmax()]
+                    self._write_heat_maps(Folder(absolute(heat_maps)), files[row], result, columns)
+        table = pd.DataFrame(dict(enumerate([files, *scores_NC.T, *extras_N3.T])))
+        return table.set_axis(["path", *self.classes, *EXTRA_COLUMNS], axis=1)
+
+    def heat_maps(self, path: PathLike) -> dict[str, np.ndarray]:
+        """Grad-CAM for each class, in the image's own shape and scaled to a peak of 1."""
+        batch = preprocess_one_file(self._preprocessing, path)
+        (result,) = predict_batch(self._load_predictor(), batch, heat_maps=True).to_pylist()
+        shape = decode(as_path(path).read_bytes()).shape
+        maps = zip(self.classes, from_heat_column(result["heat"], len(self.classes)), strict=True)
+        return {name: to_image_size(heat, result["box"], shape) for name, heat in maps}
+
+    def _load_predictor(self) -> "Predictor":
+        """It is loaded on first use, since a call that goes through Ray needs no PyTorch here."""
+        with _loading:
+            self._predictor = self._predictor or self._models.load_predictor()
+        return self._predictor
+
+    def _predict_batches(
+        self, rows: pa.Table, heat_maps: bool, address: str | None, terminal: Terminal
+    ) -> Iterator[pa.Table]:
+        preprocess = partial(preprocess_files, self._preprocessing)
+        if not address and len(rows) < MIN_FILES_FOR_RAY:
+            predictor = self._load_predictor()
+            if predictor.hardware.device.type == "cpu" and (problem := find_nvidia_problem()):
+                terminal.note(problem)
+            for start in range(0, len(rows), FILES_PER_BATCH):
+                yield predict_batch(
+                    predictor, preprocess(rows.slice(start, FILES_PER_BATCH)), heat_maps
+                )
+            return
+        from cxr_ray.cluster.cluster import Cluster
+        from cxr_ray.cluster.path_check import SharedPaths
+        from cxr_ray.cluster.stream import stream_numbered_rows
+
+        paths = SharedPaths(
+            {"the model": self._models.paths[0], "the image": rows["path"][0].as_py()}
+        )
+        with Cluster(address, ResourceSettings(), terminal, paths) as cluster:
+            yield from stream_numbered_rows(
+                cluster, rows, preprocess, PredictionActor, (self._models, heat_maps)
+            )
+
+    def _write_heat_maps(
+        self, folder: Folder, path: str, result: dict[str, Any], columns: list[int]
+    ) -> None:
+        image = shrink(decode(as_path(path).read_bytes()), MAX_HEAT_MAP_SIZE)
+        heat_CHW = from_heat_column(result["heat"], len(self.classes))
+        for column in columns:
+            coloured = overlay(image, to_image_size(heat_CHW[column], result["box"], image.shape))
+            image_name = f"{result['row'] + 1:06}-{_safe_name(Path(path).stem)}"
+            name = f"{image_name}-{column + 1}-{_safe_name(self.classes[column])}.png"
+            folder.write(name, cv2.imencode(".png", coloured)[1].tobytes())
+
+
+def _safe_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text)[:30]

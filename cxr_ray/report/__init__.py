@@ -1,1 +1,1 @@
-"""Tables in; a page or a terminal summary out."""
+"""Everything that a user reads: the report, the model card and the terminal's text."""

@@ -1,58 +1,49 @@
-"""The audit as text for the page and the model card."""
+"""The audit as tables of text, for the page and the model card."""
 
 import math
 
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.finding import LEAST_GROUPS
-from cxr_ray.report.tables import NONE, number
+from cxr_ray.report.tables import DASH
 
-POOLED_CHECKS = {"pooled": "Model", "source": "Source", "border": "Frame", "metadata": "Metadata"}
+# Each of these is one table, with the checks of audit.csv and the titles of their columns.
+POOLED_CHECKS = {"pooled": "Model", "source": "Source", "border": "Border", "metadata": "Metadata"}
 WITHIN_CHECKS = {
     "within_source": "Model",
     "within_source_view": "Model, same view",
-    "border_within_source": "Frame",
+    "border_within_source": "Border",
     "metadata_within_source": "Metadata",
-    "gain_over_border": "Gain over frame",
+    "gain_over_border": "Gain over border",
     "gain_over_metadata": "Gain over metadata",
 }
 WORST_CHECKS = {"worst_group_auroc": "Lowest AUROC", "worst_group_miss_rate": "Highest miss rate"}
-RATES = {"auroc": "AUROC", "miss_rate": "Miss rate", "false_alarm_rate": "False alarms"}
+SUBGROUP_FIGURES = {"auroc": "AUROC", "miss_rate": "Miss rate", "false_alarm_rate": "False alarms"}
 
 
-def checks_table(audit: pd.DataFrame, checks: dict[str, str]) -> pd.DataFrame:
-    """A cell's lines are its value, its interval, and any detail."""
-    rows = audit[audit["check"].isin(checks)]
+def checks_table(checks: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
+    """A row for each class. The lines of a cell are its value, its interval and any detail."""
+    rows = checks[checks["check"].isin(titles)]
     figures = map(_with_interval, rows["value"], rows["ci_low"], rows["ci_high"])
     details = rows["detail"].fillna("")
     cells = [f"{figure}\n{detail}".strip() for figure, detail in zip(figures, details, strict=True)]
     table = rows.assign(cell=cells).pivot(index="class", columns="check", values="cell")
-    table = table.loc[rows["class"].unique(), [check for check in checks if check in table]]
-    return table.rename(columns=checks)
+    return table.loc[rows["class"].unique()].filter(list(titles)).rename(columns=titles)
 
 
-def subgroup_text(rows: pd.DataFrame) -> pd.DataFrame:
-    large = rows["judged"]
-    names = rows["attribute"] + ": " + rows["subgroup"] + np.where(large, "", " *")
-    table = {
-        title: [
-            f"{n:,}\n{groups:,} patients"
-            for n, groups in zip(rows[f"{label}s"], rows[f"{label}_groups"], strict=True)
-        ]
-        for title, label in (("Positives", "positive"), ("Negatives", "negative"))
-    }
-    for name, title in RATES.items():
+def subgroup_table(rows: pd.DataFrame) -> pd.DataFrame:
+    """A subgroup that is too small to judge gets an asterisk."""
+    names = rows["attribute"] + ": " + rows["subgroup"] + np.where(rows["judged"], "", " *")
+    table = pd.DataFrame(index=names)
+    for title, label in (("Positives", "positive"), ("Negatives", "negative")):
+        counts = zip(rows[f"{label}s"], rows[f"{label}_groups"], strict=True)
+        table[title] = [f"{images:,}\n{groups:,} patients" for images, groups in counts]
+    for name, title in SUBGROUP_FIGURES.items():
         table[title] = list(
-            map(_with_interval, *(rows[name + end] for end in ("", "_low", "_high")))
+            map(_with_interval, rows[name], rows[f"{name}_low"], rows[f"{name}_high"])
         )
-    return pd.DataFrame(table, index=names)
-
-
-SMALL_NOTE = (
-    f"* Too small to judge by AUROC: under {LEAST_GROUPS} patients with the class, or without."
-)
+    return table
 
 
 def _with_interval(value: float, low: float, high: float) -> str:
-    return NONE if math.isnan(value) else f"{number(value)}\n{low:.2f} to {high:.2f}"
+    return DASH if math.isnan(value) else f"{value:.3f}\n{low:.2f} to {high:.2f}"

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from cxr_ray.catalog.task import has_both_labels
 from cxr_ray.evaluation.predictions import Predictions, RunId
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c8601a", "#999999"
-MOST_CURVES = 10
-FALSE_RATES = np.linspace(0, 1, 201)
+MAX_CURVES = 10
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 
 
 def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
@@ -24,23 +25,23 @@ def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
     curves = []
     for run in runs:
         labels_N, scores_N = run.labels_NC[:, column], run.scores_NC[:, column]
-        if (labels_N == 1).any() and (labels_N == 0).any():
-            false, true, _ = roc_curve(labels_N[labels_N >= 0], scores_N[labels_N >= 0])
-            curves.append(np.interp(FALSE_RATES, false, true))
+        if has_both_labels(labels_N):
+            false_rates, true_rates, _ = roc_curve(labels_N[labels_N >= 0], scores_N[labels_N >= 0])
+            curves.append(np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates))
     if not curves:
         return None
-    figure, axes = _figure(2.6, 2.6, "1 − specificity", "Sensitivity")
+    figure, axes = _new_figure(2.6, 2.6, "1 − specificity", "Sensitivity")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
-    false = np.r_[0, FALSE_RATES]
-    for curve in curves[:MOST_CURVES]:
-        axes.plot(false, np.r_[0, curve], color=BLUE, linewidth=0.6, alpha=0.25)
-    axes.plot(false, np.r_[0, np.mean(curves, axis=0)], color=BLUE, linewidth=1.8)
+    false_rates = np.r_[0, FALSE_POSITIVE_RATES]
+    for curve in curves[:MAX_CURVES]:
+        axes.plot(false_rates, np.r_[0, curve], color=BLUE, linewidth=0.6, alpha=0.25)
+    axes.plot(false_rates, np.r_[0, np.mean(curves, axis=0)], color=BLUE, linewidth=1.8)
     axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     return _data_uri(figure)
 
 
 def reliability_figure(bins: pd.DataFrame) -> str:
-    figure, axes = _figure(2.6, 2.6, "Probability given", "Share positive")
+    figure, axes = _new_figure(2.6, 2.6, "Probability given", "Share positive")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
     axes.plot(bins["score"], bins["observed"], color=BLUE, linewidth=1)
     areas = 6 + 90 * np.sqrt(bins["predictions"] / bins["predictions"].sum())
@@ -50,8 +51,8 @@ def reliability_figure(bins: pd.DataFrame) -> str:
 
 
 def bucket_figure(rows: pd.DataFrame) -> str:
-    """One class's `similarity`, by what selection did, with the buckets' edges."""
-    figure, axes = _figure(5.5, 2.4, "Similarity to the class's prototype", "Images")
+    """A histogram of one class's similarities, coloured by what selection did with them."""
+    figure, axes = _new_figure(5.5, 2.4, "Similarity to the class's prototype", "Images")
     edges = np.histogram_bin_edges(rows["similarity"].astype(float), 40)
     parts = {
         "Kept": (rows["selected"], BLUE),
@@ -71,20 +72,26 @@ def bucket_figure(rows: pd.DataFrame) -> str:
 
 
 def tradeoff_figure(kept: pd.Series, auroc: pd.Series, is_winner: pd.Series) -> str:
-    figure, axes = _figure(5.5, 3.2, "Training images kept", "Validation AUROC")
+    figure, axes = _new_figure(5.5, 3.2, "Training images kept", "Validation AUROC")
     axes.set_position((0.15, 0.16, 0.8, 0.8))
     axes.scatter(kept, auroc, 14, color=BLUE, alpha=0.5, linewidths=0, label="Trial")
-    front = auroc.groupby(kept).max().cummax()
-    axes.step(front.index, front, where="post", color=GREY, linewidth=1, label="Best with no more")
-    axes.scatter(
-        kept[is_winner], auroc[is_winner], 70, facecolor="none", edgecolor=ORANGE, label="Winner"
+    best_so_far = auroc.groupby(kept).max().cummax()
+    axes.step(
+        best_so_far.index,
+        best_so_far,
+        where="post",
+        color=GREY,
+        linewidth=1,
+        label="Best up to here",
     )
+    winner = (kept[is_winner], auroc[is_winner])
+    axes.scatter(*winner, 70, facecolor="none", edgecolor=ORANGE, label="Winner")
     axes.legend(frameon=False)
     return _data_uri(figure)
 
 
 def learning_figure(history: pd.DataFrame) -> str:
-    figure, axes = _figure(5.5, 3.2, "Epoch", "Loss")
+    figure, axes = _new_figure(5.5, 3.2, "Epoch", "Loss")
     for _, epochs in history.groupby(list(RunId._fields)):
         lines = [
             axes.plot(epochs["epoch"], epochs[name], color=colour, alpha=0.6, marker=".", lw=1)[0]
@@ -97,10 +104,12 @@ def learning_figure(history: pd.DataFrame) -> str:
     return _data_uri(figure)
 
 
-def _figure(width: float, height: float, across: str, up: str) -> tuple[Figure, Axes]:
+def _new_figure(width: float, height: float, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(width, height))
     left, bottom = 0.65 / width, 0.5 / height
-    axes = figure.add_axes((left, bottom, 0.95 - left, 0.96 - bottom), xlabel=across, ylabel=up)
+    axes = figure.add_axes(
+        (left, bottom, 0.95 - left, 0.96 - bottom), xlabel=x_label, ylabel=y_label
+    )
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 

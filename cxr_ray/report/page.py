@@ -1,61 +1,81 @@
-"""`report.html`: one file that opens offline."""
+"""`report.html`: one file that opens offline. Its text is in `templates/page.html`."""
 
+import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import cv2
+import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.audit import Audit
-from cxr_ray.evaluation.draws import DRAWS
-from cxr_ray.evaluation.finding import LEAST_GROUPS
+from cxr_ray.evaluation import bootstrap, class_predictions, shortcuts
+from cxr_ray.evaluation.audit import AuditTables
 from cxr_ray.evaluation.predictions import Predictions
-from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, SOURCE_LIMIT
-from cxr_ray.report import audit_tables, figures, tables
-from cxr_ray.report.gallery import Gallery
-from cxr_ray.report.templating import templates
+from cxr_ray.report import count_tables
+from cxr_ray.report.rendering import render
 from cxr_ray.report.verdict import Verdict
 from cxr_ray.study.settings import Study
 
+TILE_SIZE = 160
+JPEG_QUALITY = 75
+LIMITS = {
+    "samples": bootstrap.SAMPLE_COUNT,
+    "groups": class_predictions.MIN_GROUPS,
+    "source": shortcuts.SITE_LIMIT,
+    "border": shortcuts.BORDER_LIMIT,
+}
+
+
+class Tile(NamedTuple):
+    """One small image with its caption."""
+
+    pixels: np.ndarray
+    title: str
+    image_id: str = ""
+
+    @property
+    def uri(self) -> str:
+        jpeg = cv2.imencode(".jpg", self.pixels, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
+        return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()
+
+
+TileRow = list[Tile]  # tiles that stay side by side
+
+
+class Gallery(NamedTuple):
+    """All of a report that shows a patient or names an image."""
+
+    cases: dict[str, list[TileRow]]  # by class
+    selection: dict[str, list[TileRow]]  # by class
+    cleaning: list[TileRow]
+    duplicates: list[tuple[str, str]]  # the copy, and the image that stays
+
 
 @dataclass(frozen=True, kw_only=True)
-class Page:
+class ReportPage:
     study: Study
+    images: pd.DataFrame
     design: str
     notes: Sequence[str]
     verdict: Verdict
     methods: str
     classes: dict[str, int]  # those that get plots, with their columns
     metrics: pd.DataFrame
-    by_run: pd.DataFrame | None
-    audit: Audit | None
+    fold_metrics: pd.DataFrame
+    audit: AuditTables | None
     predictions: Sequence[Predictions]
-    history: pd.DataFrame
-    hardware: Sequence[str]
-    by_source: pd.DataFrame
-    by_class: pd.DataFrame
-    by_role: pd.DataFrame
-    copies: pd.DataFrame
-    selection: dict[str, pd.DataFrame]
     gallery: Gallery | None
+    # Only a study that trains has the rest.
+    history: pd.DataFrame | None
+    hardware: Sequence[str]
+    by_role: pd.DataFrame | None
+    selection: dict[str, pd.DataFrame]
 
+    def render(self) -> str:
+        from cxr_ray.report import figures  # Matplotlib is slow to import.
 
-def render(page: Page) -> str:
-    checks = page.audit.audit if page.audit else None
-    return (
-        templates()
-        .get_template("page.html")
-        .render(
-            vars(page),
-            confounded=set() if checks is None else set(checks.loc[checks["confounded"], "class"]),
-            first_runs=[run for run in page.predictions if run.run.is_first],
-            limits={
-                "draws": DRAWS,
-                "groups": LEAST_GROUPS,
-                "source": SOURCE_LIMIT,
-                "border": BORDER_LIMIT,
-            },
-            tables=tables,
-            audit_tables=audit_tables,
-            figures=figures,
-        )
-    )
+        confounded = set(self.audit.checks.query("confounded")["class"]) if self.audit else set()
+        first_runs = [run for run in self.predictions if run.run.is_first_repeat_and_seed]
+        values = vars(self) | {"confounded": confounded, "first_runs": first_runs, "limits": LIMITS}
+        return render("page.html", values | {"figures": figures, "counts": count_tables})

@@ -1,4 +1,4 @@
-"""Metrics as the text that both the page and the terminal show."""
+"""Metrics as tables of text, for both the page and the terminal."""
 
 import math
 from collections.abc import Sequence
@@ -7,96 +7,92 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cxr_ray.evaluation.metrics import METRICS
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.summary import MEAN, POOLED, TOP1
 
-UNDEFINED, NONE = "undefined", "–"
+UNDEFINED = "undefined"
+DASH = "–"
 NO_CLASS = "None of these"
-TITLES = {
-    "auroc": "AUROC",
-    "average_precision": "Average precision",
-    "precision": "Precision",
-    "recall": "Recall",
-    "specificity": "Specificity",
-    "npv": "NPV",
-    "sensitivity_at_90_specificity": "Sensitivity at 90% specificity",
-    "f1": "F1",
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    TOP1: "Top-1 accuracy",
-}
-NO_TEST = "This study has no test set, so it gives models but no figures."
+TITLES = METRICS | {TOP1: "Top-1 accuracy"}
 
 
-def title(metric: str) -> str:
-    return TITLES[metric.removesuffix(POOLED)] + ", pooled" * metric.endswith(POOLED)
+class ConfusionMatrix(NamedTuple):
+    counts: pd.DataFrame  # Rows are the labels, and columns are the predictions.
+    shares: np.ndarray  # of the images that have the row's label
+
+
+def metric_title(metric: str) -> str:
+    title = TITLES[metric.removesuffix(POOLED)]
+    return f"{title}, pooled" if metric.endswith(POOLED) else title
 
 
 def metric_table(metrics: pd.DataFrame, metric: str) -> pd.DataFrame:
     rows = metrics[metrics["metric"] == metric].set_index("class")
-    table = pd.DataFrame(
-        {
-            title(metric): list(map(_with_spread, rows["mean"], rows["std"])),
-            "95% interval": list(map(_interval, rows["ci_low"], rows["ci_high"])),
-            "Runs": rows["runs"].astype(str),
-        }
-    )
+    table = pd.DataFrame(index=rows.index)
+    table[metric_title(metric)] = list(map(_mean_and_std, rows["mean"], rows["std"]))
+    table["95% interval"] = list(map(_interval, rows["ci_low"], rows["ci_high"]))
+    table["Runs"] = rows["runs"].astype(str)
     if "note" in rows and rows["note"].notna().any():
-        table[rows["note"].notna() & rows["mean"].isna()] = NONE
+        table[rows["note"].notna() & rows["mean"].isna()] = DASH
         table["Audit"] = rows["note"].fillna("")
     return table
 
 
-def mean_note(metrics: pd.DataFrame, metric: str) -> str:
+def classes_in_mean(metrics: pd.DataFrame, metric: str) -> str:
     names = metrics.set_index(["class", "metric"]).loc[(MEAN, metric), "classes"]
     return f"The mean is over {names.replace('|', ', ')}." if names else ""
 
 
-def fold_table(by_run: pd.DataFrame) -> pd.DataFrame:
+def fold_table(fold_metrics: pd.DataFrame) -> pd.DataFrame:
     """As in CoVScreen: each run's mean over all the classes, whatever the audit says."""
-    means = by_run[by_run["class"] == MEAN].pivot(
-        index=list(RunId._fields), columns="metric", values="value"
-    )
-    means = means.rename(columns=lambda name: name.removesuffix(POOLED))
-    means = means.loc[:, ~means.columns.duplicated(keep="last")]  # a pooled one sorts later
+    rows = fold_metrics[fold_metrics["class"] == MEAN]
+    means = rows.pivot(index=list(RunId._fields), columns="metric", values="value")
+    for pooled in means.filter(like=POOLED):
+        means[pooled.removesuffix(POOLED)] = means[pooled]
     columns = ["precision", "recall", "f1", TOP1 if TOP1 in means else "accuracy", "auroc"]
-    table = means[columns].map(number).set_axis([str(RunId(*run)) for run in means.index])
-    table.loc[MEAN] = [_with_spread(means[name].mean(), means[name].std()) for name in columns]
+    table = means[columns].map(format_number).set_axis([str(RunId(*run)) for run in means.index])
+    table.loc[MEAN] = [_mean_and_std(means[name].mean(), means[name].std()) for name in columns]
     return table.rename(columns=TITLES).rename_axis(columns=None)
 
 
-class Confusion(NamedTuple):
-    counts: pd.DataFrame  # what images have, by what they are called
-    shares: np.ndarray  # of the images in the row
+def confusion_matrix(
+    runs: Sequence[Predictions], classes: dict[str, int], multiclass: bool
+) -> ConfusionMatrix:
+    """An image counts in every cell that applies to it. `classes` has each class's column."""
+    names = list(classes) if multiclass else [*classes, NO_CLASS]
+
+    def indicators(values_by_run: list[np.ndarray]) -> np.ndarray:
+        values_NC = np.concatenate(values_by_run)[:, list(classes.values())]
+        has_none_N = (values_NC == 0).all(axis=1)
+        return np.column_stack([values_NC == 1, has_none_N])[:, : len(names)].astype(int)
+
+    labels_NC = indicators([run.labels_NC for run in runs])
+    counts = labels_NC.T @ indicators([run.predicted_NC for run in runs])
+    shares = counts / labels_NC.sum(axis=0).clip(min=1)[:, None]
+    return ConfusionMatrix(pd.DataFrame(counts, names, names), shares)
 
 
-def confusion(runs: Sequence[Predictions], classes: dict[str, int], multiclass: bool) -> Confusion:
-    """An image counts in every cell that applies to it."""
-    names, sides = list(classes), []
-    for field in ("labels_NC", "called_NC"):
-        values_NC = np.concatenate([getattr(run, field) for run in runs])[:, list(classes.values())]
-        none_N1 = (values_NC == 0).all(axis=1, keepdims=True)
-        sides.append(values_NC == 1 if multiclass else np.hstack([values_NC == 1, none_N1]))
-    names += [] if multiclass else [NO_CLASS]
-    counts = sides[0].T.astype(int) @ sides[1]
-    return Confusion(
-        pd.DataFrame(counts, names, names), counts / sides[0].sum(axis=0).clip(1)[:, None]
-    )
-
-
-def listing(items: Sequence[str]) -> str:
+def join_words(items: Sequence[str]) -> str:
+    """For example, `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def number(value: float) -> str:
-    return NONE if math.isnan(value) else f"{value:.3f}"
+def count_of(number: int, noun: str) -> str:
+    """For example, `1 run` or `2 classes`."""
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
-def as_text(counts: pd.DataFrame) -> pd.DataFrame:
+def format_number(value: float) -> str:
+    return DASH if math.isnan(value) else f"{value:.3f}"
+
+
+def format_counts(counts: pd.DataFrame) -> pd.DataFrame:
     return counts.map(lambda count: f"{count:,.1f}" if isinstance(count, float) else f"{count:,}")
 
 
-def _with_spread(mean: float, std: float) -> str:
+def _mean_and_std(mean: float, std: float) -> str:
     if math.isnan(mean):
         return UNDEFINED
     return f"{mean:.3f}" if math.isnan(std) else f"{mean:.3f} ± {std:.3f}"

@@ -1,5 +1,6 @@
-"""Progress with the time left, and tables. Users' text is never read as markup."""
+"""Progress bars, notes and tables in the terminal. Users' text is never read as markup."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,104 +11,98 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Column, Table
 
-from cxr_ray.report.tables import mean_note, metric_table
-from cxr_ray.report.verdict import Verdict
-
-SECONDS_BETWEEN_LINES = 30  # in a log, where a bar cannot be redrawn
-SPEED_WINDOW = 3600
-LOG_WIDTH = 160
+SECONDS_BETWEEN_LINES = 30  # when the output is a file, in which a bar cannot be redrawn
+SPEED_WINDOW_SECONDS = 3600
+FILE_WIDTH = 160
+logger = logging.getLogger(__name__)
 
 
-class Bar:
-    def __init__(self, bars: progress.Progress) -> None:
-        self._bars, self._task = bars, bars.tasks[0]
-        self._logged = time.monotonic()
+class ProgressBar:
+    def __init__(self, display: progress.Progress) -> None:
+        self._display = display
+        self._task = display.tasks[0]
+        self._last_line = time.monotonic()
 
-    def reach(self, completed: float) -> None:
+    def set(self, completed: float) -> None:
         self.advance(completed - self._task.completed)
 
-    def advance(self, amount: float) -> None:
-        self._bars.advance(self._task.id, amount)
-        if self._bars.disable and time.monotonic() - self._logged > SECONDS_BETWEEN_LINES:
-            self._logged, task = time.monotonic(), self._task
-            left = f", about {_clock(task.time_remaining)} left" if task.time_remaining else ""
-            self._bars.console.print(f"{task.description}: {task.percentage:.0f}%{left}")
+    def advance(self, amount: float = 1) -> None:
+        task = self._task
+        self._display.advance(task.id, amount)
+        if self._display.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            left = f", about {_duration(task.time_remaining)} left" if task.time_remaining else ""
+            self._display.console.print(f"{task.description}: {task.percentage:.0f}%{left}")
 
 
 class Terminal:
-    """Results go to standard output, and progress to standard error."""
+    """Results go to standard output. Progress goes to standard error and to the log."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self._out, self._err = (
-            Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
-            for stderr in (False, True)
-        )
+        self._out = Console(quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._err = Console(quiet=quiet, markup=False, emoji=False, highlight=False, stderr=True)
         if not self._out.is_terminal:
-            self._out.width = LOG_WIDTH
+            self._out.width = FILE_WIDTH
         self.started = time.time()
-        self.spent: dict[str, float] = {}  # seconds by stage
+        self.seconds_by_stage: dict[str, float] = {}
         self._named_devices: set[str] = set()
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
-        """A stage within another counts only for itself."""
-        started, before = time.monotonic(), sum(self.spent.values())
+        """The time of a stage within another counts only for the inner one."""
+        seconds = self.seconds_by_stage
+        started = time.monotonic()
+        counted_before = sum(seconds.values())
         try:
             yield
         finally:
-            own = time.monotonic() - started - (sum(self.spent.values()) - before)
-            self.spent[stage] = self.spent.get(stage, 0) + own
+            in_inner_stages = sum(seconds.values()) - counted_before
+            seconds[stage] = seconds.get(stage, 0) + time.monotonic() - started - in_inner_stages
 
     def note(self, line: str) -> None:
+        logger.info("%s", line)
         self._err.print(line, soft_wrap=True)
 
-    def device(self, work: str, hardware: str) -> None:
-        """Say, once, which device and precision some work uses."""
+    def note_device(self, work: str, hardware: str) -> None:
+        """Say, only once, which device and precision some work uses."""
         line = f"{work} device: {hardware}"
         if line not in self._named_devices:
             self._named_devices.add(line)
             self.note(line)
 
     @contextmanager
-    def bar(self, title: str, total: float, completed: float = 0) -> Iterator[Bar]:
-        bars = progress.Progress(
-            "{task.description}",
+    def progress(self, title: str, total: float, completed: float = 0) -> Iterator[ProgressBar]:
+        columns = (
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn(),
-            "left",
+        )
+        display = progress.Progress(
+            *("{task.description}", *columns, "left"),
             console=self._err,
             transient=True,
             refresh_per_second=2,
-            speed_estimate_period=SPEED_WINDOW,
+            speed_estimate_period=SPEED_WINDOW_SECONDS,
             disable=not self._err.is_interactive,
         )
-        bars.add_task(title, total=total, completed=completed)  # type: ignore[arg-type]
+        display.add_task(title, total=total, completed=completed)  # type: ignore[arg-type]
         started = time.monotonic()
-        with bars, self.timed(title):
-            yield Bar(bars)
-        self._err.print(f"{title}: done in {_clock(time.monotonic() - started)}")
+        with display, self.timed(title):
+            yield ProgressBar(display)
+        self.note(f"{title}: done in {_duration(time.monotonic() - started)}")
 
-    def say(self, *lines: str) -> None:
+    def print(self, *lines: str, style: str | None = None) -> None:
+        """Empty lines are skipped."""
         for line in filter(None, lines):
-            self._out.print(line, soft_wrap=True)
+            self._out.print(line, style=style, soft_wrap=True)
 
-    def table(self, corner: str, cells: pd.DataFrame) -> None:
+    def print_table(self, corner: str, cells: pd.DataFrame) -> None:
         columns = (Column(str(name), justify="right", overflow="fold") for name in cells.columns)
         table = Table(Column(corner, overflow="fold"), *columns, box=box.SIMPLE_HEAD)
-        for name, *values in cells.itertuples():
-            table.add_row(name, *values)
+        for row in cells.itertuples():
+            table.add_row(*row)
         self._out.print(table)
 
-    def results(self, metrics: pd.DataFrame, verdict: Verdict) -> None:
-        if not metrics.empty:
-            self.table("Class", metric_table(metrics, "auroc"))
-            self.say(mean_note(metrics, "auroc"))
-        self._out.print(
-            verdict.headline, style="bold red" if verdict.alarming else "bold", soft_wrap=True
-        )
-        self.say(*(f"- {point}" for point in verdict.points))
 
-
-def _clock(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))

@@ -1,1 +1,1 @@
-"""The stages of a study. Each joins the layers below it to the run folder."""
+"""The stages of a study. `runner.py` explains how to declare one; `pipeline.py` orders them."""

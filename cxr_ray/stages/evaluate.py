@@ -1,80 +1,108 @@
-"""Evaluate and audit: from test predictions to `metrics.csv` and `audit.csv`."""
+"""The stage `evaluate`: from predictions.parquet to the metrics and the audit.
 
-from typing import NamedTuple
+It knows only that table and the table of images, and not what made the predictions.
+"""
+
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cohort.folds import fold_numbers
-from cxr_ray.cohort.splits import Role
-from cxr_ray.evaluation.audit import Audit, Tested, audit, gather_clues, of_probes_alone
-from cxr_ray.evaluation.draws import Draws
-from cxr_ray.evaluation.summary import summarise
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.finished.tables import exact_name, read_audit, read_exact
-from cxr_ray.stages.preparing.stage import Prepared
-from cxr_ray.stages.training.stage import Trained
+from cxr_ray import __version__
+from cxr_ray.cohort.cohort import Role
+from cxr_ray.cohort.splits import fold_numbers
+from cxr_ray.evaluation.audit import (
+    AUDIT_FILES,
+    AuditedImages,
+    AuditTables,
+    ConfoundedAurocs,
+    audit,
+)
+from cxr_ray.evaluation.bootstrap import BootstrapSamples
+from cxr_ray.evaluation.predictions import Predictions, predictions_from_parquet
+from cxr_ray.evaluation.shortcuts import fit_shortcut_probes
+from cxr_ray.evaluation.summary import NO_METRICS, summarise
+from cxr_ray.finished.study import Evaluation, read_evaluation, typed_table_file
+from cxr_ray.imaging.border import BORDER_FEATURES_VERSION
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
+from cxr_ray.storage.tables import to_csv, to_parquet
+from cxr_ray.study.layout import PREDICTIONS
+
+EVALUATE = Stage(
+    "evaluate", version=1, settings=("task", "split", "audit"), after=("prepare", "train")
+)
 
 
-class Evaluation(NamedTuple):
-    metrics: pd.DataFrame
-    by_run: pd.DataFrame | None  # a folder of format 1 has it only as text
-    audit: Audit | None
-
-
-def measure(context: Context, prepared: Prepared, trained: Trained) -> Evaluation:
-    study, folder, files = context.study, context.folder, context.folder.files
-    if not folder.finished("evaluate", trained.key):
-        runs, tables, confounded = trained.predictions, {}, None
-        draws = Draws.of(runs, prepared.cohort.groups_N, study.split.seed)
-        if study.audit.enabled:
-            audited, confounded = _audit(context, prepared, Tested(runs, draws))
-            tables = audited._asdict()
-        with context.terminal.bar("Evaluating", len(runs)) as bar:
-            tables["metrics"], tables["fold_metrics"] = summarise(
-                runs,
-                draws,
-                study.classes,
-                multiclass=study.task.kind == "multiclass",
-                confounded=confounded,
-                on_run=lambda: bar.advance(1),
-            )
-        for name, frame in tables.items():
-            table = pa.Table.from_pandas(frame, preserve_index=False)
-            files.write_csv(f"{name}.csv", table)
-            files.write_table(exact_name(name), table)
-        written = [file for name in tables for file in (f"{name}.csv", exact_name(name))]
-        folder.finish("evaluate", trained.key, written)
-    return Evaluation(
-        read_exact(files, "metrics"), read_exact(files, "fold_metrics"), read_audit(files)
+def evaluate_predictions(context: Context, prepared: PreparedImages) -> Evaluation:
+    # The stage is cheap, so each release runs it again, in case a metric was corrected.
+    inputs = [__version__, BORDER_FEATURES_VERSION]
+    files = run_stage(context, EVALUATE, partial(_make, context, prepared), inputs)["files"]
+    return read_evaluation(
+        lambda file: context.folder.read(EVALUATE.name, file) if file in files else None
     )
 
 
-def _audit(
-    context: Context, prepared: Prepared, test: Tested
-) -> tuple[Audit, dict[str, np.ndarray | None]]:
-    study, cohort, seed = context.study, prepared.cohort, context.study.split.seed
-    frames, training = prepared.stock.frames, None
-    # A final model has no test set, but the probes can still say what its data would teach.
-    if final := not len(test.runs[0].rows_N):
-        test = Tested.without_model(cohort, np.arange(len(cohort)), seed)
-    elif study.split.is_given:
-        training = Tested.without_model(
-            cohort, np.flatnonzero(cohort.given_roles_N != Role.test), seed
+def read_predictions(context: Context, prepared: PreparedImages) -> list[Predictions]:
+    data = context.folder.read("train", PREDICTIONS)
+    return predictions_from_parquet(data, prepared.image_ids, len(context.study.classes))
+
+
+def _make(context: Context, prepared: PreparedImages) -> StageOutput:
+    study = context.study
+    test = None  # A final model has no test set.
+    if runs := read_predictions(context, prepared):
+        test = AuditedImages(
+            runs, BootstrapSamples.draw(runs, prepared.cohort.groups_N, study.split.seed)
         )
-    with context.terminal.bar("Auditing", 2 * len(study.classes)) as bar:
-        folds_N = fold_numbers(cohort, study.split)
-        clues = gather_clues(prepared.used, cohort, frames.get(prepared.digests)[:], folds_N)
+    tables = NO_METRICS._asdict()
+    confounded = None
+    if study.audit.enabled:
+        audit_tables, confounded = _audit(context, prepared, test)
+        tables |= dict(zip(AUDIT_FILES, audit_tables, strict=True))
+    if test:
+        multiclass = study.task.kind == "multiclass"
+        with context.terminal.progress("Evaluating", len(runs)) as bar:
+            metrics = summarise(
+                *test,
+                study.classes,
+                multiclass=multiclass,
+                confounded=confounded,
+                on_run=bar.advance,
+            )
+        tables |= metrics._asdict()
+    files = {}
+    for name, table in tables.items():
+        files[f"{name}.csv"] = to_csv(table)
+        files[typed_table_file(name)] = to_parquet(
+            pa.Table.from_pandas(table, preserve_index=False)
+        )
+    return StageOutput(files)
+
+
+def _audit(
+    context: Context, prepared: PreparedImages, test: AuditedImages | None
+) -> tuple[AuditTables, ConfoundedAurocs]:
+    """Without a test set, the probes still show what the data would teach a model."""
+    study, cohort = context.study, prepared.cohort
+    training = None
+    if test and study.split.is_given:
+        training_rows = np.flatnonzero(cohort.given_roles_N != Role.test)
+        training = AuditedImages.for_probes(cohort, training_rows, study.split.seed)
+    borders_ND = prepared.load_cache().borders.get(prepared.digests)[:]
+    with context.terminal.progress("Auditing", 2 * len(study.classes)) as bar:
+        features = fit_shortcut_probes(
+            prepared.used, cohort, borders_ND, fold_numbers(cohort, study.split)
+        )
         bar.advance(len(study.classes))
-        found, leading = audit(
-            test,
+        tables, confounded = audit(
+            test or AuditedImages.for_probes(cohort, np.arange(len(cohort)), study.split.seed),
             study.classes,
             prepared.used,
-            clues,
+            features,
             training=training,
             multiclass=study.task.kind == "multiclass",
-            leaky=study.split.protocol == "paper",
-            on_class=lambda: bar.advance(1),
+            split_by_image=study.split.protocol == "paper",
+            on_class=bar.advance,
         )
-    return (of_probes_alone(found), {}) if final else (found, leading)
+    return tables if test else tables.without_model(), confounded

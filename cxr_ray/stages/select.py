@@ -1,57 +1,70 @@
-"""Split and select: from the cohort to `splits.parquet`."""
+"""The stage `select`: split the images into folds, select in each, and write splits.parquet."""
 
-from collections.abc import Iterator
-from itertools import product
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from collections.abc import Iterable, Iterator
 
 from cxr_ray.cluster.calls import iterate_in_worker
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.cohort.folds import Fold, Splits, make_folds, splits_table
-from cxr_ray.cohort.splits import Role
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.preparing.stage import Prepared
-from cxr_ray.study.folder import SPLITS
-from cxr_ray.study.formats import for_key
+from cxr_ray.cohort.splits import Fold, folds_from_arrow, folds_to_arrow, make_folds
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
+from cxr_ray.storage.array_cache import ArrayCache
+from cxr_ray.storage.hashing import hash_values
+from cxr_ray.storage.tables import from_parquet, to_parquet
+from cxr_ray.study.layout import SPLITS
 from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Folder, key_of
-from cxr_ray.study.store import Shelf
+
+SELECT = Stage(
+    "select",
+    version=1,
+    settings=("split", "select", "prepare"),
+    after=("prepare",),
+    reason_to_ask="has other splits than these images and weights now give",
+)
 
 
-def select(context: Context, prepared: Prepared) -> Splits:
-    study, folder = context.study, context.folder
-    settings = for_key(study.model_dump(include={"split", "select"}))
-    key = key_of(prepared.key, prepared.precision, settings)
-    if not folder.finished("select", key):
-        if context.models:
-            making = iter([Fold.of_tests(len(prepared.cohort))])
-        elif study.select.method == "all":
-            making = make_folds(prepared.cohort, None, study.split, study.select)
-        else:
-            arguments = (prepared.cohort, prepared.stock.embeddings, prepared.digests)
-            making = iterate_in_worker(context.cluster, _folds_from_store, *arguments, study)
-        made, folds = [], study.split.repeats * study.split.folds_per_repeat
-        with context.terminal.bar("Splitting and selecting", folds) as bar:
-            for fold in making:
-                made.append(fold)
-                bar.advance(1)
-        folder.files.write_table(SPLITS, splits_table(made, prepared.image_ids))
-        folder.finish("select", key, [SPLITS])
+def select(context: Context, prepared: PreparedImages) -> list[Fold]:
+    study = context.study
 
-    return read_splits(folder.files, study, key)
+    def make() -> StageOutput:
+        made = make_folds(prepared.cohort, None, study.split, study.select)
+        if study.select.method != "all":  # FAISS runs in a worker of its own.
+            arguments = (study, prepared.cohort, prepared.load_cache().embeddings, prepared.digests)
+            made = iterate_in_worker(context.cluster, _make_folds_in_worker, *arguments)
+        folds = []
+        count = study.split.repeats * study.split.folds_per_repeat
+        with context.terminal.progress("Splitting and selecting", count) as bar:
+            for fold in made:
+                folds.append(fold)
+                bar.advance()
+        return splits_output(folds, prepared)
 
-
-def read_splits(files: Folder, study: Study, key: str = "") -> Splits:
-    folds = list(product(range(study.split.repeats), range(study.split.folds_per_repeat)))
-    table = files.read_table(SPLITS, ["role", "selected", "discarded"])
-    roles = pc.index_in(table["role"], pa.array([role.name for role in Role])).cast(pa.int8())
-    columns = (roles, table["selected"], table["discarded"])
-    roles_FN, selected_FN, discarded_FN = (c.to_numpy().reshape(len(folds), -1) for c in columns)
-    return Splits(folds, roles_FN, selected_FN, discarded_FN, key)
+    run_stage(context, SELECT, make, selection_inputs(study, prepared))
+    return folds_from_arrow(
+        from_parquet(context.folder.read(SELECT.name, SPLITS)), len(prepared.cohort)
+    )
 
 
-def _folds_from_store(
-    cohort: Cohort, embeddings: Shelf, digests: list[str], study: Study
+def selection_inputs(study: Study, prepared: PreparedImages) -> list[object]:
+    """What decides the embeddings, besides the settings, if the selection uses them."""
+    if study.select.method == "all":
+        return []
+    embedder = prepared.preparer.embedder
+    pixels = (prepared.preparer.crop_version, list(prepared.used["pixel_digest"]))
+    return [embedder.settings.architecture, embedder.weights, pixels]
+
+
+def splits_output(folds: list[Fold], prepared: PreparedImages) -> StageOutput:
+    table = folds_to_arrow(folds, prepared.image_ids)
+    return StageOutput({SPLITS: to_parquet(table)}, result_of_folds(folds))
+
+
+def result_of_folds(folds: Iterable[Fold]) -> str:
+    return hash_values(
+        *(mask for fold in folds for mask in (fold.roles_N, fold.selection.selected_N))
+    )
+
+
+def _make_folds_in_worker(
+    study: Study, cohort: Cohort, embeddings: ArrayCache, digests: list[str]
 ) -> Iterator[Fold]:
     return make_folds(cohort, embeddings.get(digests)[:], study.split, study.select)

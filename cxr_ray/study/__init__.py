@@ -1,1 +1,1 @@
-"""The settings of a study, and what it stores."""
+"""A study: its settings, its file, and the run folder that takes its results."""

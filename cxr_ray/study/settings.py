@@ -1,74 +1,70 @@
 """Every setting of a study, with its default and a line of help."""
 
-import os
 import re
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, Tag
+from pydantic.fields import FieldInfo
+from pydantic.functional_validators import field_validator, model_validator
+
+from cxr_ray.recipes import RECIPES, Recipe
+from cxr_ray.storage.array_cache import cache_home
 
 WEIGHT_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
-SMALLEST_SIZE, LARGEST_SIZE = 32, 1024
-MOST_TRIALS = 100_000
+BUILT_IN_NETWORKS = ("densenet121", "tiny")
+MIN_IMAGE_SIZE = 32
+MAX_IMAGE_SIZE = 1024
+MAX_TRIALS = 100_000
+RECIPE_SETTINGS = {"epochs", "learning_rate", "batch_size", "frozen_stages", "grow_from"}
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     """One value stands for a list of one."""
-    return () if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
 
 
-def cache_home() -> str:
-    return str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cxr-ray")
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Size = Annotated[int, Field(ge=SMALLEST_SIZE, le=LARGEST_SIZE)]
+# A list of names. One name alone is accepted too.
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
-def _source_name(name: str) -> str:
+def _check_source_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise ValueError("a source's name may hold letters, digits, spaces, '.', '_' and '-'")
     return name
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    """A group of settings. The docstring below a setting is its help."""
+
+    model_config = {"extra": "forbid", "frozen": True, "allow_inf_nan": False}
+    model_config["use_attribute_docstrings"] = True
 
 
-class Range(Section):
+class NumberRange(Section):
     min: float | None = None
     max: float | None = None
 
 
 NamesOrRange = Annotated[
-    Annotated[Names, Tag("[names]")] | Annotated[Range, Tag("[range]")],
-    Discriminator(lambda value: "[range]" if isinstance(value, dict | Range) else "[names]"),
+    Annotated[Names, Tag("[names]")] | Annotated[NumberRange, Tag("[range]")],
+    Discriminator(lambda value: "[range]" if isinstance(value, dict | NumberRange) else "[names]"),
 ]
 
 
-class Rule(Section):
+class FilterRule(Section):
     label: Names = ()
     """The image has one of these findings."""
     without: Names = ()
     """It is known to have none of these."""
     view: Names = ()
-    """Such as `PA`."""
-    age: Range | None = None
+    """The view is one of these, such as `PA`."""
+    age: NumberRange | None = None
     """In years, as `{min: 18, max: 65}`. Both ends count, and either may be absent."""
     severity: NamesOrRange = ()
     """Names such as `[MILD, MODERATE]`, or a range of scores."""
@@ -76,7 +72,7 @@ class Rule(Section):
     """The one class that these images then have."""
 
 
-class Source(Section):
+class SourceSettings(Section):
     kind: str | None = None
     """A reader, such as `nih`, `table` or `folders`. By default, the source's name."""
     path: str = Field(min_length=1)
@@ -90,15 +86,15 @@ class Source(Section):
     label: str | None = None
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
-    """For the same: a regular expression that finds the patient in a file's path."""
-    filter: Annotated[tuple[Rule, ...], BeforeValidator(_listed)] = ()
-    """A rule, or a list of them. Only the images that meet all of some rule are used."""
+    """For `folders` and `dicom`: a regular expression that finds the patient in a file's path."""
+    filter: Annotated[tuple[FilterRule, ...], BeforeValidator(_as_list)] = ()
+    """A rule, or a list of them. An image is used if it meets every condition of one rule."""
     relabel: dict[str, str] = {}
     """New names for findings, as `{old: new}`. Several may share one."""
 
     @field_validator("patient_pattern")
     @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
+    def _check_pattern(cls, pattern: str | None) -> str | None:
         try:
             re.compile(pattern or "")
         except re.error as error:
@@ -106,7 +102,7 @@ class Source(Section):
         return pattern
 
 
-class Task(Section):
+class TaskSettings(Section):
     kind: Literal["multilabel", "multiclass"] = "multilabel"
     """A probability per finding, or one class per image."""
     classes: tuple[str, ...] | None = Field(default=None, min_length=1)
@@ -122,11 +118,11 @@ class Task(Section):
     """Draw at most this many images of a class, before the split."""
 
 
-class Prepare(Section):
+class PrepareSettings(Section):
     size: Size | None = None
     """Side of the stored and embedded image. By default `train.size`, and never less."""
     precision: Precision = "auto"
-    """Of the embedding network. `auto` is bfloat16 where the hardware has it."""
+    """The precision of the embedding network. `auto` is bfloat16 where the hardware has it."""
     crop: Literal["lungs", "none"] = "lungs"
     """Keep the rectangle around both lungs, or the whole image."""
     remove_markers: bool = False
@@ -141,12 +137,12 @@ class Prepare(Section):
     """Find copies that were cropped, scaled or windowed too, or only those with equal pixels."""
 
     @property
-    def of_pixels(self) -> dict[str, object]:
+    def pixel_settings(self) -> dict[str, Any]:
         """The settings that decide what a network sees."""
         return self.model_dump(exclude={"precision", "embed", "duplicates"})
 
 
-class Network(Section):
+class NetworkSettings(Section):
     architecture: str = Field(default="densenet121", pattern=r"^\w+(\.\w+)?$")
     """Or any of timm's, such as `resnet18`. `tiny` tries a set-up, with `weights: random`."""
     weights: str = Field(default="timm/densenet121.tv_in1k", min_length=1)
@@ -157,16 +153,22 @@ class Network(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_implies_the_other(cls, values: Any) -> Any:
+    def _complete_timm_names(cls, values: Any) -> Any:
         match values:
-            case {"architecture": str(name)} if name not in ("densenet121", "tiny"):
+            case {"architecture": str(name)} if name not in BUILT_IN_NETWORKS:
                 return {"weights": f"timm/{name}"} | values
             case {"weights": str(name)} if re.match(r"timm/(?!densenet121\b)", name):
                 return {"architecture": name.removeprefix("timm/")} | values
         return values
 
+    @property
+    def is_known_to_work(self) -> bool:
+        """Whether it needs no trial: it is the default, or our own network with random weights."""
+        is_ours = self.architecture in BUILT_IN_NETWORKS
+        return self == NetworkSettings() or (is_ours and self.weights == "random")
 
-class Select(Section):
+
+class SelectSettings(Section):
     method: Annotated[Method, BeforeValidator(lambda name: re.sub("[-_]", "", str(name)))] = "all"
     """`all` keeps every training image. The others keep equally many of a class."""
     threshold: float = Field(default=0.7, ge=-1, lt=1)
@@ -190,19 +192,19 @@ class Select(Section):
     prototype: Literal["centroid", "densest"] = "centroid"
     """The mean of a class or cluster, or its image with the closest neighbours."""
     similarity: Literal["cosine", "correlation", "euclidean", "manhattan"] = "cosine"
-    """Between an image and a prototype."""
+    """How the similarity between an image and a prototype is measured."""
 
     @property
     def per_class(self) -> int:
         return self.budget or self.buckets * self.per_bucket
 
     @property
-    def kept_whole(self) -> int:
-        """The size up to which a class is not even cut by the threshold."""
+    def size_kept_whole(self) -> int:
+        """A class with no more images than this keeps them all, whatever the threshold."""
         return 0 if self.budget else self.keep_all_up_to
 
 
-class Split(Section):
+class SplitSettings(Section):
     kind: Literal["folds", "given", "source", "rest", "all"] = "folds"
     """`folds` cross-validates, and `all` has no test set, for a final model.
 
@@ -225,7 +227,7 @@ class Split(Section):
     """The patients on whom `cxr-ray tune` chose these settings. They are never tested on."""
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
+    def _check_kind(self) -> Self:
         if (self.kind == "source") != bool(self.test):
             raise ValueError("to hold sources out, give both `kind: source` and `test: [NAME]`")
         if self.kind == "rest" and not self.searched:
@@ -246,7 +248,7 @@ class Split(Section):
         return self.folds if self.kind == "folds" else 1
 
 
-class Train(Section):
+class TrainSettings(Section):
     recipe: Literal["fast", "varpedis", "covscreen"] = "fast"
     """`fast` is ours, and the others are the two papers'."""
     size: Size = 224
@@ -254,9 +256,9 @@ class Train(Section):
     epochs: Count | None = None
     """The most epochs in any phase. By default, the recipe's."""
     learning_rate: float | None = Field(default=None, gt=0)
-    """Of the last phase, and of any that shares its rate. By default, the recipe's."""
+    """The rate of the last phase, and of any phase with the same rate. By default, the recipe's."""
     batch_size: int | None = Field(default=None, ge=2)
-    """By default, the recipe's."""
+    """Images in each training step. By default, the recipe's."""
     frozen_stages: int | None = Field(default=None, ge=0, le=3)
     """Leave the stem and this many stages as pretrained. By default, the recipe's."""
     grow_from: float | None = Field(default=None, gt=0, le=1)
@@ -268,44 +270,44 @@ class Train(Section):
     source_weights: bool = False
     """Weigh images so that their source says nothing about their label."""
     seeds: int = Field(default=1, ge=1, le=100)
-    """Trainings on each fold."""
+    """The number of trainings on each fold, each with its own seed."""
     precision: Precision = "auto"
     """`auto` is bfloat16 where the hardware has it."""
 
 
-class Resources(Section):
+class ResourceSettings(Section):
     cpus: int | None = Field(default=None, ge=1)
-    """For each worker of a run. By default, as many as finish the study soonest."""
+    """CPUs for each worker of a run. By default, as many as finish the study soonest."""
     gpus: float | None = Field(default=None, ge=0, le=1)
-    """For each worker, such as 0.5. By default, runs share a card as far as that is faster."""
+    """GPUs for each worker, such as 0.5. By default, runs share a GPU if that is faster."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """`auto` takes a GPU that PyTorch calls `cuda`, or else the CPUs. `mps` is Apple's GPU."""
     workers: int = Field(default=1, ge=1, le=1024)
     """Workers that share each batch of one run, through Ray Train."""
     runs_at_once: int | None = Field(default=None, ge=1)
-    """By default, as many as fit."""
+    """The most runs that train at the same time. By default, as many as fit."""
     compile: bool = False
     """Compile DenseNet on a GPU. It takes minutes in each worker, for each image size."""
     wait_minutes: float = Field(default=30, gt=0)
     """Give up when the cluster has had no room for this long."""
 
 
-class Audit(Section):
+class AuditSettings(Section):
     enabled: bool = True
     """Test each class for shortcuts, subgroups and calibration."""
 
 
-class Report(Section):
+class ReportSettings(Section):
     images: bool = True
     """`false` leaves all patients' images and ids out of the report."""
 
 
-class Tune(Section):
+class TuneSettings(Section):
     space: dict[str, Any] = Field(min_length=1)
     """For each setting, such as `select.buckets`, a list of choices or `{low: …, high: …}`."""
     search: Literal["optuna", "random", "grid"] = "optuna"
     """`optuna` learns from the trials so far."""
-    trials: int | None = Field(default=None, ge=1, le=MOST_TRIALS)
+    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
     """The most trials. By default a whole grid, or 50 if there is no `minutes` either."""
     minutes: float | None = Field(default=None, gt=0)
     """Start no trial after this much searching. Finalists and the final score come on top."""
@@ -318,7 +320,7 @@ class Tune(Section):
     objective: Literal["auroc", "worst_subgroup"] = "auroc"
     """Validation AUROC within sources: over all images, or in the worst subgroup."""
     image_cost: float = Field(default=0, ge=0)
-    """Taken off the objective, times the share of the training images that is kept."""
+    """This number times the share of training images kept is subtracted from the objective."""
     holdout: float = Field(default=0.25, gt=0, le=0.75)
     """The share of the patients that is set aside before the search."""
 
@@ -326,20 +328,22 @@ class Tune(Section):
 class Study(Section):
     description: str = ""
     """Shown in the summary, the report and the model card."""
-    sources: dict[Annotated[str, AfterValidator(_source_name)], Source] = Field(min_length=1)
+    sources: dict[Annotated[str, AfterValidator(_check_source_name)], SourceSettings] = Field(
+        min_length=1
+    )
     """The images, by a name of your choice."""
-    task: Task = Task()
-    prepare: Prepare = Prepare()
-    network: Network = Network()
-    embedder: Network | None = None
+    task: TaskSettings = TaskSettings()
+    prepare: PrepareSettings = PrepareSettings()
+    network: NetworkSettings = NetworkSettings()
+    embedder: NetworkSettings | None = None
     """Another network for the embeddings, with the same two settings as `network`."""
-    select: Select = Select()
-    split: Split = Split()
-    train: Train = Train()
-    audit: Audit = Audit()
-    report: Report = Report()
-    resources: Resources = Resources()
-    tune: Tune | None = None
+    select: SelectSettings = SelectSettings()
+    split: SplitSettings = SplitSettings()
+    train: TrainSettings = TrainSettings()
+    audit: AuditSettings = AuditSettings()
+    report: ReportSettings = ReportSettings()
+    resources: ResourceSettings = ResourceSettings()
+    tune: TuneSettings | None = None
     store: str = Field(default_factory=cache_home, min_length=1)
     """Where studies share pixels and embeddings.
 
@@ -347,7 +351,7 @@ class Study(Section):
     """
 
     @model_validator(mode="after")
-    def _stored_size_suffices(self) -> Self:
+    def _check_sizes(self) -> Self:
         if self.stored_size < self.train.size:
             raise ValueError(
                 f"prepare.size ({self.stored_size}) is less than train.size ({self.train.size}); "
@@ -356,7 +360,7 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
-    def _holds_out_some_sources(self) -> Self:
+    def _check_held_out_sources(self) -> Self:
         if not set(self.split.test) < set(self.sources):
             raise ValueError(
                 f"split.test must name some of the sources ({', '.join(self.sources)}), and leave "
@@ -376,3 +380,31 @@ class Study(Section):
     @property
     def run_count(self) -> int:
         return self.split.repeats * self.split.folds_per_repeat * self.train.seeds
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.train.recipe].adjusted(**self.train.model_dump(include=RECIPE_SETTINGS))
+
+    def flattened(self) -> dict[str, Any]:
+        """Every value under its dotted name, such as `train.epochs`."""
+        return _flatten(self.model_dump(mode="json"))
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        name = prefix + key
+        flat |= _flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def all_settings(source: str = "NAME") -> dict[tuple[str, ...], FieldInfo]:
+    """Each section and then its settings, by key path. A source's are under the name `source`."""
+    fields: dict[tuple[str, ...], FieldInfo] = {}
+    for name, field in Study.model_fields.items():
+        fields[name,] = field
+        prefix = (name, source) if name == "sources" else (name,)
+        for section in (field.annotation, *get_args(field.annotation)):
+            if section in Section.__subclasses__():
+                fields |= {(*prefix, key): inner for key, inner in section.model_fields.items()}
+    return fields

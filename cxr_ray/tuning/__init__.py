@@ -1,1 +1,1 @@
-"""`cxr-ray tune`: a search for settings, and its winner's score on patients that it never saw."""
+"""`cxr-ray tune`. `search.py` runs up to two rounds: linear probes, then fine-tuning."""

@@ -1,74 +1,83 @@
-"""The only look at the patients who were set aside: the winner, and the starting settings."""
-
-from collections.abc import Iterator
+"""Scores the best and the starting settings, once, on the patients who were set aside."""
 
 import numpy as np
 import pandas as pd
 
 from cxr_ray import pipeline
-from cxr_ray.cluster.calls import iterate_in_worker
+from cxr_ray.cluster.calls import call_in_worker
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.cohort.folds import select_training, selection_rng
+from cxr_ray.cohort.selection import select_training_images
+from cxr_ray.cohort.splits import selection_rng
 from cxr_ray.comparison import compare
-from cxr_ray.evaluation.differences import differences
+from cxr_ray.evaluation.differences import paired_differences
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.probes import embedding_scores, standardised
-from cxr_ray.stages.preparing.stage import Prepared
-from cxr_ray.stages.survey import patient_keys
+from cxr_ray.evaluation.probes import embedding_probe_scores, standardise
+from cxr_ray.stages.catalog import patient_keys
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.runner import Context
 from cxr_ray.study.settings import Study
-from cxr_ray.study.store import Shelf
-from cxr_ray.tuning.plan import Plan, Settings
-
-START, BEST = "start", "best"
+from cxr_ray.tuning.plan import SearchPlan, Settings
 
 
-def with_searched(study: Study, prepared: Prepared, aside_N: np.ndarray) -> Study:
-    """By patient and not by group, whose name could change when sources are added."""
-    images = prepared.images
-    searched = images[images["group"].isin(set(prepared.used["group"][~aside_N]))]
+def study_after_search(plan: SearchPlan, prepared: PreparedImages, settings: Settings) -> Study:
+    """It lists the searched patients, and not their groups, whose names change with the sources."""
+    study = plan.study(settings)
+    searched_groups = set(prepared.used["group"][~plan.holdout_mask])
+    searched = prepared.images[prepared.images["group"].isin(searched_groups)]
     patients = tuple(sorted({*study.split.searched, *patient_keys(searched)}))
-    split = study.split.model_copy(update={"searched": patients})
-    return study.model_copy(update={"split": split})
+    return study.model_copy(update={"split": study.split.model_copy(update={"searched": patients})})
 
 
-def by_fine_tuning(
-    prepared: Prepared, plan: Plan, aside_N: np.ndarray, winner: Settings, address: str | None
+def compare_by_fine_tuning(
+    context: Context,
+    prepared: PreparedImages,
+    plan: SearchPlan,
+    winner: Settings,
+    address: str | None,
 ) -> pd.DataFrame:
-    """Two ordinary studies, each with its audit and report, in folders of their own."""
-    context, folders = prepared.context, {}
-    for name, settings in ((START, {}), (BEST, winner)):
-        values = with_searched(plan.study(settings), prepared, aside_N).model_dump()
+    """Run two ordinary studies, with audit and report, in the folders `start` and `best`."""
+    names = {}
+    for name, settings in (("start", {}), ("best", winner)):
+        values = study_after_search(plan, prepared, settings).model_dump()
         if not plan.base.split.is_given:
             values["split"] |= {"kind": "rest", "repeats": 1}
-        with context.terminal.bar(f"Training the {name} settings", 1):
-            result = pipeline.run(
-                values, context.folder.files.at(name), address=address, update=True, quiet=True
-            )
-        folders[str(result.folder)] = name
-    table = compare(list(folders), classes=plan.classes, quiet=True)
-    return table.assign(run=table["run"].map(folders))
+        out = context.folder.root.path_of(name)
+        with context.terminal.progress(f"Training the {name} settings", 1):
+            pipeline.run(values, out, address=address, update=True, quiet=True)
+        names[out] = name
+    table = compare(list(names), classes=plan.classes, quiet=True)
+    return table.assign(run=table["run"].map(names))
 
 
-def by_probe(prepared: Prepared, plan: Plan, aside_N: np.ndarray, winner: Settings) -> pd.DataFrame:
-    context, studies = prepared.context, [plan.study(settings) for settings in ({}, winner)]
-    arms = [(study, plan.stock(study).embeddings) for study in studies]
-    scores = iterate_in_worker(
-        context.cluster, _probe_scores, arms, prepared.cohort, prepared.digests, aside_N
-    )
-    columns = list(plan.yardstick.whole)
-    rows_N, labels_NC = np.flatnonzero(aside_N), prepared.cohort.labels_NC[:, columns]
+def compare_by_probe(
+    context: Context, prepared: PreparedImages, plan: SearchPlan, winner: Settings
+) -> pd.DataFrame:
+    columns = list(plan.metric.overall)
+    labels_NC = prepared.cohort.labels_NC[:, columns]
+    arguments = (plan, prepared.cohort, prepared.digests, [{}, winner])
+    all_scores = call_in_worker(context.cluster, _probe_scores, *arguments)
+    rows = np.flatnonzero(plan.holdout_mask)
     models = {
-        name: [Predictions.of_scores(RunId(0, 0, 0), rows_N, labels_NC, scores_NC[:, columns])]
-        for name, scores_NC in zip((START, BEST), scores, strict=True)
+        name: [Predictions.without_decisions(RunId(), rows, labels_NC, scores_NC[:, columns])]
+        for name, scores_NC in zip(("start", "best"), all_scores, strict=True)
     }
-    return differences(models, prepared.used, plan.classes, seed=context.study.split.seed)
+    return paired_differences(models, prepared.used, plan.classes, seed=context.study.split.seed)
 
 
 def _probe_scores(
-    arms: list[tuple[Study, Shelf]], cohort: Cohort, digests: list[str], aside_N: np.ndarray
-) -> Iterator[np.ndarray]:
-    for study, shelf in arms:
-        embeddings_ND = shelf.get(digests)[:]
+    plan: SearchPlan, cohort: Cohort, digests: list[str], each: list[Settings]
+) -> list[np.ndarray]:
+    """For each of the settings, a probe's scores for the holdout images."""
+    scores = []
+    for study in map(plan.study, each):
+        embeddings_ND = plan.variant(study).cache.embeddings.get(digests)[:]
         rng = selection_rng(study.split)
-        selected_N = select_training(cohort, embeddings_ND, ~aside_N, study.select, rng).selected_N
-        yield embedding_scores(standardised(embeddings_ND), cohort.labels_NC, selected_N, aside_N)
+        selected_N = select_training_images(
+            cohort, embeddings_ND, ~plan.holdout_mask, study.select, rng
+        ).selected_N
+        scores.append(
+            embedding_probe_scores(
+                standardise(embeddings_ND), cohort.labels_NC, selected_N, plan.holdout_mask
+            )
+        )
+    return scores

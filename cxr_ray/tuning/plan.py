@@ -1,4 +1,4 @@
-"""All that is fixed before a search: its patients, its folds, its classes and its pixels."""
+"""All that is fixed before a search starts: its patients, its folds, its classes and its images."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,199 +10,191 @@ import pandas as pd
 
 from cxr_ray.cluster.placement import TrainingDemand
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.cohort.folds import fold_numbers, set_aside
+from cxr_ray.cohort.splits import fold_numbers, holdout_mask
 from cxr_ray.errors import InputError
-from cxr_ray.evaluation.audit import Tested, gather_clues
-from cxr_ray.evaluation.draws import Draws
+from cxr_ray.evaluation.bootstrap import BootstrapSamples
+from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, find_offer
-from cxr_ray.evaluation.yardstick import LEAST_IN_SOURCE, Yardstick
-from cxr_ray.report.tables import listing
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.preparing.stage import Prepared
-from cxr_ray.stages.preparing.stock import settle_precision
-from cxr_ray.stages.survey import resolved
-from cxr_ray.stages.training.stage import training_demand
-from cxr_ray.study.file import with_settings
-from cxr_ray.study.settings import SMALLEST_SIZE, Split, Study, Tune
-from cxr_ray.study.space import STOCKED, Space, values_of
-from cxr_ray.study.storage import key_of
-from cxr_ray.study.store import Shelf
+from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, fit_shortcut_probes, strongest_shortcuts
+from cxr_ray.evaluation.within_site import MIN_GROUPS_IN_A_SITE, WithinSiteAuroc
+from cxr_ray.report.search import objective_notes
+from cxr_ray.stages.catalog import settle_defaults
+from cxr_ray.stages.preparing.preparer import ImagePreparer
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.preparing.workers import ImageCache
+from cxr_ray.stages.runner import Context
+from cxr_ray.stages.training.runs import training_demand
+from cxr_ray.storage.hashing import hash_values
+from cxr_ray.study.search_space import IMAGE_SECTIONS, SearchSpace, grid_values
+from cxr_ray.study.settings import MIN_IMAGE_SIZE, SplitSettings, Study, TuneSettings
+from cxr_ray.study.study_file import with_settings
 from cxr_ray.study.weights import read_weights
 
-FOLDS = 3  # a probe is validated on each, and a fine-tuning on the first
-MOST_STOCKS = 32
+FOLDS = 3  # A probe is validated on each of them, and a fine-tuning on the first.
+MAX_IMAGE_VARIANTS = 32
 Settings = dict[str, Any]
 
 
-class Stocked(NamedTuple):
-    """The images under one `prepare` and one `network`."""
+class ImageVariant(NamedTuple):
+    """The images under one combination of the `prepare` and `network` settings."""
 
-    pixels: Shelf
-    embeddings: Shelf
+    cache: ImageCache
     weights: bytes | None
 
 
 @dataclass(frozen=True)
-class Plan:
-    """It holds only the searched images, so no trial can touch those set aside."""
+class SearchPlan:
+    """Its cohort has only the searched images, so no trial can touch the holdout set."""
 
-    base: Study  # as the user gave it, so that a recipe still brings its own defaults
-    tune: Tune
+    base: Study  # as the user gave it, so that each recipe still brings its own defaults
+    tune: TuneSettings
+    usable_count: int
+    holdout_mask: np.ndarray  # over all the study's images
     cohort: Cohort
     digests: tuple[str, ...]
     folds_N: np.ndarray
-    yardstick: Yardstick
-    stocks: dict[str, Stocked]
-    demand: TrainingDemand  # of the largest fine-tuning
-    usable: int  # images of the whole study, which decide the defaults of `fast`
+    metric: WithinSiteAuroc
+    notes: list[str]  # on the classes that the metric leaves out
+    variants: dict[str, ImageVariant]
+    largest_demand: TrainingDemand
 
     @property
     def classes(self) -> list[str]:
-        """Those in the objective."""
-        return [self.base.classes[column] for column in self.yardstick.whole]
+        """The classes in the objective."""
+        return [self.base.classes[column] for column in self.metric.overall]
 
     def study(self, settings: Settings) -> Study:
         study = with_settings(self.base, settings, "these settings")
-        return resolved(study, self.base.classes, self.usable)
+        return settle_defaults(study, self.base.classes, self.usable_count)
 
-    def stock(self, study: Study) -> Stocked:
-        return self.stocks[stock_key(study)]
+    def variant(self, study: Study) -> ImageVariant:
+        return self.variants[variant_key(study)]
 
     def auroc(self, scores_by_fold: list[np.ndarray]) -> float:
-        """Of scores for the first folds' validation images."""
-        runs = _validations(self.cohort, self.folds_N, scores_by_fold)
-        draws = Draws.of(runs, self.cohort.groups_N, draws=0)
+        """A trial's AUROC, from its scores for the validation images of the first folds."""
+        runs = _validation_runs(self.cohort, self.folds_N, scores_by_fold)
+        samples = BootstrapSamples.draw(runs, self.cohort.groups_N, count=0)
         if self.tune.objective == "worst_subgroup":
-            return float(np.nanmin(self.yardstick.by_subgroup(runs, draws)))
-        return float(np.nanmean(self.yardstick.by_class(runs, draws)))
+            return float(np.nanmin(self.metric.by_subgroup(runs, samples)))
+        return float(np.nanmean(self.metric.by_class(runs, samples)))
 
 
-def stock_key(study: Study) -> str:
-    return key_of(study.prepare.model_dump(), study.network.model_dump())
+def variant_key(study: Study) -> str:
+    return hash_values(study.prepare.model_dump(), study.network.model_dump())
 
 
-def with_room(study: Study, space: Space) -> Study:
+def with_largest_size(study: Study, space: SearchSpace) -> Study:
     """Pixels are stored once, at the largest size that any trial needs."""
-    if (
-        math.prod(len(values_of(v)) for name, v in space.items() if name.startswith(STOCKED))
-        > MOST_STOCKS
-    ):
+    variants = math.prod(
+        len(grid_values(space[name])) for name in space if name.startswith(IMAGE_SECTIONS)
+    )
+    if variants > MAX_IMAGE_VARIANTS:
         raise InputError(
-            f"tune.space: over {MOST_STOCKS} ways to prepare and embed the images; give fewer"
+            f"tune.space: over {MAX_IMAGE_VARIANTS} ways to prepare and embed the images. "
+            "Give fewer."
         )
-    largest = max([study.train.size, *values_of(space.get("train.size", []))])
+    largest = max([study.train.size, *grid_values(space.get("train.size", []))])
     if study.prepare.size and study.prepare.size < largest:
         raise InputError(f"prepare.size is less than train.size {largest} in tune.space; raise it")
     return with_settings(study, {"prepare.size": study.prepare.size or largest}, "tune.space")
 
 
 def make_plan(
-    base: Study, space: Space, prepared: Prepared, usable: int
-) -> tuple[Plan, np.ndarray, list[str]]:
-    """Also gives the images that are set aside, and notes on the classes."""
-    context, study = prepared.context, prepared.context.study
+    context: Context, prepared: PreparedImages, base: Study, space: SearchSpace, usable_count: int
+) -> SearchPlan:
+    study = context.study
     assert study.tune
-    aside_N = set_aside(prepared.cohort, study.split, study.tune.holdout)
-    rows = np.flatnonzero(~aside_N)
+    holdout_N = holdout_mask(prepared.cohort, study.split, study.tune.holdout)
+    rows = np.flatnonzero(~holdout_N)
     cohort = replace(prepared.cohort.subset(rows), searched_N=np.zeros(len(rows), dtype=bool))
     images = prepared.used.iloc[rows].reset_index(drop=True)
-    folds_N = fold_numbers(cohort, Split(folds=FOLDS, seed=study.split.seed))
-    frames_ND = prepared.stock.frames.get(list(images["digest"]))[:]
-    yardstick, notes = _yardstick(study, cohort, images, folds_N, frames_ND)
-    base = base.model_copy(update={"task": study.task, "tune": None})
-    plan = Plan(
-        base,
-        study.tune,
-        cohort,
-        tuple(images["digest"]),
-        folds_N,
-        yardstick,
-        {},
-        _largest_demand(base, space),
-        usable,
-    )
-
-    varied = {name: values_of(values) for name, values in space.items() if name.startswith(STOCKED)}
-    smallest = {"train.size": SMALLEST_SIZE}  # so that no `prepare.size` is refused for it
-    for values in [(), *product(*varied.values())]:
-        variant = plan.study(dict(zip(varied, values, strict=False)) | smallest)
-        plan.stocks[stock_key(variant)] = _stocked(replace(context, study=variant), prepared)
-    return plan, aside_N, notes
-
-
-def _largest_demand(base: Study, space: Space) -> TrainingDemand:
-    names = [name for name in ("train.recipe", "train.size", "train.batch_size") if name in space]
-    corners = (
-        dict(zip(names, values, strict=True))
-        for values in product(*(values_of(space[n]) for n in names))
-    )
-    return max(training_demand(with_settings(base, corner, "tune.space")) for corner in corners)
-
-
-def _stocked(context: Context, prepared: Prepared) -> Stocked:
-    study, first = context.study, prepared.context.study
-    if stock_key(study) != stock_key(first):
-        context, precision = (
-            replace(context, weights=read_weights(study.network.weights)),
-            prepared.precision,
-        )
-        if (study.network, study.prepare.precision) != (first.network, first.prepare.precision):
-            precision = settle_precision(context)
-        prepared = replace(prepared, context=context, precision=precision)
-    return Stocked(prepared.stock.pixels, prepared.stock.embeddings, context.weights)
-
-
-def _validations(
-    cohort: Cohort, folds_N: np.ndarray, scores_by_fold: list[np.ndarray]
-) -> list[Predictions]:
-    return [
-        Predictions.of_scores(
-            RunId(0, fold, 0), np.flatnonzero(folds_N == fold), cohort.labels_NC, scores_NC
-        )
-        for fold, scores_NC in enumerate(scores_by_fold)
-    ]
-
-
-def _yardstick(
-    study: Study, cohort: Cohort, images: pd.DataFrame, folds_N: np.ndarray, frames_ND: np.ndarray
-) -> tuple[Yardstick, list[str]]:
-    """Over the classes that every fold can judge, and that the frame does not give away."""
-    runs = _validations(cohort, folds_N, [cohort.labels_NC[folds_N == n] for n in range(FOLDS)])
-    draws, everything = Draws.of(runs, cohort.groups_N, draws=1), range(len(study.classes))
-    candidates = Yardstick.of(runs, images, everything)
-    in_folds_FC = [
-        ~np.isnan(candidates.by_class([run], draws)[:, 0]) for run in runs if candidates.whole
-    ]
-    columns = (
-        list(compress(candidates.whole, np.all(in_folds_FC, axis=0))) if candidates.whole else []
-    )
-    if not columns:
-        raise InputError(
-            f"no class can be tuned: none has a source with {LEAST_IN_SOURCE} searched patients "
-            f"who have it and {LEAST_IN_SOURCE} who do not. A gain would only be in the shortcut."
-        )
-    clues, tested = gather_clues(images, cohort, frames_ND, folds_N), Tested(runs, draws)
-    framed = [
-        n for n in columns if find_offer([tested.finding(n)], clues).border.value >= BORDER_LIMIT
-    ]
-    notes = []
-    if few := [name for n, name in enumerate(study.classes) if n not in columns]:
-        notes.append(
-            f"The objective leaves out {listing(few)}: no source has enough of both labels."
-        )
-    if framed:
-        what = (
-            "The objective leaves out"
-            if framed != columns
-            else "The search may reward a shortcut for"
-        )
-        notes.append(
-            f"{what} {listing([study.classes[n] for n in framed])}: the frame alone predicts it."
-        )
-    yardstick = Yardstick.of(runs, images, [n for n in columns if n not in framed] or columns)
-    if study.tune and study.tune.objective == "worst_subgroup" and not yardstick.subgroups:
+    digests = tuple(images["digest"])
+    folds_N = fold_numbers(cohort, SplitSettings(folds=FOLDS, seed=study.split.seed))
+    borders_ND = prepared.load_cache().borders.get(digests)[:]
+    metric, notes = _choose_metric(study, cohort, images, folds_N, borders_ND)
+    if study.tune.objective == "worst_subgroup" and not metric.subgroups:
         raise InputError(
             "tune.objective: no subgroup by sex, age, view or source is large enough to judge"
         )
-    return yardstick, notes
+
+    base = base.model_copy(update={"task": study.task, "tune": None})
+    variants = {variant_key(study): ImageVariant(prepared.load_cache(), context.weights)}
+    for settings in _combinations(space, IMAGE_SECTIONS):
+        # With the smallest training size, no `prepare.size` is refused.
+        variant = with_settings(base, settings | {"train.size": MIN_IMAGE_SIZE}, "tune.space")
+        if variant_key(variant) not in variants:
+            variant = settle_defaults(variant, base.classes, usable_count).model_copy(
+                update={"tune": study.tune}
+            )
+            own_context = replace(
+                context, study=variant, weights=read_weights(variant.network.weights)
+            )
+            cache = PreparedImages(ImagePreparer(own_context), prepared.images).load_cache()
+            variants[variant_key(variant)] = ImageVariant(cache, own_context.weights)
+    sizes = _combinations(space, ("train.recipe", "train.size", "train.batch_size"))
+    demand = max(training_demand(with_settings(base, settings, "tune.space")) for settings in sizes)
+    return SearchPlan(
+        base,
+        study.tune,
+        usable_count,
+        holdout_N,
+        cohort,
+        digests,
+        folds_N,
+        metric,
+        notes,
+        variants,
+        demand,
+    )
+
+
+def _combinations(space: SearchSpace, prefixes: tuple[str, ...]) -> list[Settings]:
+    """Every combination of the values of the settings whose names start with a prefix."""
+    axes = {
+        name: grid_values(values) for name, values in space.items() if name.startswith(prefixes)
+    }
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def _validation_runs(
+    cohort: Cohort, folds_N: np.ndarray, scores_by_fold: list[np.ndarray]
+) -> list[Predictions]:
+    runs = []
+    for fold, scores_NC in enumerate(scores_by_fold):
+        rows = np.flatnonzero(folds_N == fold)
+        runs.append(
+            Predictions.without_decisions(RunId(fold=fold), rows, cohort.labels_NC, scores_NC)
+        )
+    return runs
+
+
+def _choose_metric(
+    study: Study, cohort: Cohort, images: pd.DataFrame, folds_N: np.ndarray, borders_ND: np.ndarray
+) -> tuple[WithinSiteAuroc, list[str]]:
+    """The metric covers the classes that every fold can judge and the border does not give away."""
+    # Any scores would do here, since only the labels decide whether an AUROC is defined.
+    runs = _validation_runs(cohort, folds_N, [cohort.labels_NC[folds_N == n] for n in range(FOLDS)])
+    samples = BootstrapSamples.draw(runs, cohort.groups_N, count=1)
+    candidates = WithinSiteAuroc.from_labels(runs, images, range(len(study.classes)))
+    judged = []
+    if candidates.overall:
+        aurocs_FC = np.array([candidates.by_class([run], samples)[:, 0] for run in runs])
+        judged = list(compress(candidates.overall, ~np.isnan(aurocs_FC).any(axis=0)))
+    if not judged:
+        raise InputError(
+            f"no class can be tuned: none has a source with {MIN_GROUPS_IN_A_SITE} searched "
+            f"patients who have it and {MIN_GROUPS_IN_A_SITE} who do not. "
+            "A gain would only be in the shortcut."
+        )
+    features = fit_shortcut_probes(images, cohort, borders_ND, folds_N)
+    borders = {
+        n: strongest_shortcuts([ClassPredictions(runs, n, samples)], features).border
+        for n in judged
+    }
+    with_shortcut = [n for n in judged if borders[n].value >= BORDER_LIMIT]
+    clean = [n for n in judged if n not in with_shortcut]
+    too_rare = [name for n, name in enumerate(study.classes) if n not in judged]
+    notes = objective_notes(
+        too_rare, [study.classes[n] for n in with_shortcut], only_shortcuts=not clean
+    )
+    return WithinSiteAuroc.from_labels(runs, images, clean or judged), notes

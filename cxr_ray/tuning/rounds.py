@@ -1,12 +1,9 @@
-"""One round of a search: selecting for each trial, and training each selection only once."""
+"""One round of a search. It selects images for each trial, and trains equal trials only once."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -15,118 +12,144 @@ from cxr_ray.cluster.jobs import JobOutcome
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.trials import TrialRunner
 from cxr_ray.errors import InputError
-from cxr_ray.stages.context import Context
-from cxr_ray.study.storage import key_of
-from cxr_ray.tuning.ledger import FAILED, FINISHED, PROBE, RUNNING, STOPPED, Attempt, Ledger
-from cxr_ray.tuning.plan import FOLDS, Plan, Settings, stock_key
-from cxr_ray.tuning.workers import Selector, Shared, fine_tune, probe
+from cxr_ray.stages.runner import Context
+from cxr_ray.storage.hashing import hash_values
+from cxr_ray.storage.tables import to_npy
+from cxr_ray.tuning import workers
+from cxr_ray.tuning.journal import (
+    FAILED,
+    FINISHED,
+    PROBE,
+    RUNNING,
+    STOPPED,
+    SearchJournal,
+    TrialRecord,
+)
+from cxr_ray.tuning.plan import FOLDS, SearchPlan, Settings, variant_key
 
-Job = dict[str, Any]
-PROBE_MEMORY = 0.5e9  # and its copies of the embeddings
-TRIALS_TO_GROW_FOR = 8  # at once: more would learn too little from each other
-BYTES_PER_IMAGE = 3 * 4096
+PROBE_MEMORY = 0.5e9
+PROBE_MEMORY_PER_IMAGE = 3 * 4096  # three copies of its embedding
+# An autoscaler is asked for no more trials at once, since those cannot learn from each other.
+MAX_PARALLEL_TRIALS = 8
 
 
-@dataclass
-class Round:
-    context: Context
-    plan: Plan
-    ledger: Ledger
-    stage: str
-    on_end: Callable[[Attempt], None]
-    _stack: ExitStack = field(default_factory=ExitStack)
-    _first: dict[str | None, Attempt] = field(default_factory=dict)  # by work
-    _waiting: list[Attempt] = field(default_factory=list)  # for the first with their work
-    _earlier: float = 0
-    _started: float | None = None
+class SearchRound:
+    def __init__(
+        self, context: Context, plan: SearchPlan, journal: SearchJournal, name: str
+    ) -> None:
+        self.name = name
+        self.ended: list[TrialRecord] = []
+        self.on_end: Callable[[], None] = lambda: None
+        self._context, self._plan, self._journal = context, plan, journal
+        self._folds = FOLDS if name == PROBE else 1
+        self._first_with_work: dict[str | None, TrialRecord] = {}
+        self._repeats: list[TrialRecord] = []  # They wait for the first trial with their work.
+        own_records = [record for record in journal.records.values() if record.stage == name]
+        self._earlier_seconds = max((record.clock for record in own_records), default=0)
+        self._started: float | None = None
 
-    @property
-    def clock(self) -> float:
-        return self._earlier + (time.monotonic() - self._started if self._started else 0)
-
-    @property
-    def _folds(self) -> int:
-        return FOLDS if self.stage == PROBE else 1
+    def seconds(self) -> float:
+        """The time that this round has taken, in this command and in earlier ones."""
+        return self._earlier_seconds + (time.monotonic() - self._started if self._started else 0)
 
     def run(
-        self, trials: Iterable[tuple[int, Settings]], most: int, first_rung: int | None = None
+        self, trials: Iterable[tuple[int, Settings]], max_trials: int, first_rung: int | None = None
     ) -> None:
-        """Trials that the ledger has as ended are only passed on."""
-        self._earlier = max((attempt.clock for attempt in self.ledger.of(self.stage)), default=0)
-        work = probe if self.stage == PROBE else fine_tune
-        with self._stack:
-            jobs = self._jobs(trials)
-            if first := next(jobs, None):
-                terminal = self.context.terminal
-                TrialRunner(
-                    cluster=self.context.cluster,
-                    work=work,
-                    shared=Shared(self.plan, self.ledger.files),
-                    place=lambda: self._placement(most),
-                    on_progress=lambda _, progress: terminal.device("Training", progress.hardware),
-                    on_end=self._ended,
-                    first_rung=first_rung,
-                ).run(chain([first], jobs))
+        """Run the trials that the journal does not have as ended. They are taken one at a time."""
+        cluster, terminal = self._context.cluster, self._context.terminal
 
-    def _placement(self, trials: int) -> Placement:
-        cluster = self.context.cluster
-        if self.stage != PROBE:
-            return cluster.place_training(trials, self.plan.demand, TRIALS_TO_GROW_FOR)
-        memory = PROBE_MEMORY + BYTES_PER_IMAGE * len(self.plan.cohort)
-        return cluster.place(trials, memory, use_gpu=False)
+        def place() -> Placement:
+            if self.name != PROBE:
+                return cluster.place_training(
+                    max_trials, self._plan.largest_demand, MAX_PARALLEL_TRIALS
+                )
+            memory = PROBE_MEMORY + PROBE_MEMORY_PER_IMAGE * len(self._plan.cohort)
+            return cluster.place(max_trials, memory, use_gpu=False)
 
-    @cached_property
-    def _select(self) -> Callable[[Settings, int], np.ndarray]:
-        selector = self._stack.enter_context(
-            serve_in_worker(self.context.cluster, Selector, self.plan)
+        runner = TrialRunner(
+            cluster,
+            work=workers.probe if self.name == PROBE else workers.fine_tune,
+            shared=self._plan,
+            place=place,
+            on_progress=lambda job, progress: terminal.note_device("Training", progress.hardware),
+            on_end=self._on_job_end,
+            first_rung=first_rung,
         )
-        self._started = time.monotonic()
-        return selector
+        with ExitStack() as stack:
+            jobs = self._jobs(trials, stack)
+            if first_job := next(jobs, None):  # A round that has ended already starts no Ray.
+                runner.run(chain([first_job], jobs))
 
-    def _jobs(self, trials: Iterable[tuple[int, Settings]]) -> Iterator[Job]:
-        for trial, settings in trials:
-            if (earlier := self.ledger.get(self.stage, trial)) and earlier.state != RUNNING:
-                if self._first.setdefault(earlier.work, earlier) is earlier:
-                    earlier.same_as = None  # the one that it repeated may be no finalist now
-                self.on_end(earlier)
+    def _jobs(
+        self, trials: Iterable[tuple[int, Settings]], stack: ExitStack
+    ) -> Iterator[workers.TrialJob]:
+        select = None
+        for number, settings in trials:
+            earlier = self._journal.records.get((self.name, number))
+            if earlier and earlier.state != RUNNING:
+                if self._first_with_work.setdefault(earlier.work, earlier) is earlier:
+                    # The trial that it repeated may no longer be a finalist.
+                    earlier.same_as = None
+                self.ended.append(earlier)
+                self.on_end()
                 continue
-            attempt = Attempt(stage=self.stage, trial=trial, settings=settings)
+            if not select:
+                self._context.folder.has_worked = True
+                selector = serve_in_worker(
+                    self._context.cluster, workers.select_for_trial, self._plan
+                )
+                select = stack.enter_context(selector)
+                self._started = time.monotonic()
+            record = TrialRecord(stage=self.name, trial=number, settings=settings)
             try:
-                selected_FN = self._select(settings, self._folds)
+                selected_FN = select(settings, self._folds)
             except InputError as error:
-                self._end(attempt, FAILED, None, str(error))
+                self._end(record, FAILED, None, str(error))
                 continue
-            study = self.plan.study(settings)
-            trained = None if self.stage == PROBE else study.train.model_dump()
-            attempt.work = key_of(selected_FN, stock_key(study), trained)
-            attempt.kept = float(selected_FN.sum(axis=1).mean())
-            first = self._first.setdefault(attempt.work, attempt)
-            attempt.same_as = None if first is attempt else first.trial
-            self.ledger.record(attempt)
-            if first is attempt:
-                self.ledger.files.write_array(f"{attempt.work}.npy", selected_FN)
-                job = {"trial": trial, "settings": settings, "cost": self._cost(attempt)}
-                yield job | {"selection": f"{attempt.work}.npy"}
-            elif first.state == RUNNING:
-                self._waiting.append(attempt)
-            else:
-                self._end(attempt, first.state, first.auroc, first.error)
+            if job := self._job_unless_repeat(record, selected_FN):
+                yield job
 
-    def _cost(self, attempt: Attempt) -> float:
-        offered = np.mean([(self.plan.folds_N != fold).sum() for fold in range(self._folds)])
-        return self.plan.tune.image_cost * (attempt.kept or 0) / float(offered)
+    def _job_unless_repeat(
+        self, record: TrialRecord, selected_FN: np.ndarray
+    ) -> workers.TrialJob | None:
+        study = self._plan.study(record.settings)
+        training_settings = None if self.name == PROBE else study.train.model_dump()
+        record.work = hash_values(selected_FN, variant_key(study), training_settings)
+        record.kept = float(selected_FN.sum(axis=1).mean())
+        first = self._first_with_work.setdefault(record.work, record)
+        record.same_as = None if first is record else first.trial
+        self._journal.save(record)
+        if first is record:
+            file = f"{record.work}.npy"
+            self._journal.files.write(file, to_npy(selected_FN))
+            return workers.TrialJob(
+                record.trial, record.settings, self._cost(record), self._journal.files, file
+            )
+        if first.state == RUNNING:
+            self._repeats.append(record)
+        else:
+            self._end(record, first.state, first.auroc, first.error)
+        return None
 
-    def _ended(self, job: Job, outcome: JobOutcome) -> None:
-        attempt = self.ledger.get(self.stage, job["trial"])
-        assert attempt
-        state = FAILED if outcome.error else STOPPED if outcome.stopped else FINISHED
-        auroc = None if outcome.value is None else outcome.value + job["cost"] * outcome.stopped
-        for same in [attempt, *(other for other in self._waiting if other.work == attempt.work)]:
+    def _cost(self, record: TrialRecord) -> float:
+        offered = np.mean([(self._plan.folds_N != fold).sum() for fold in range(self._folds)])
+        return self._plan.tune.image_cost * (record.kept or 0) / float(offered)
+
+    def _on_job_end(self, job: workers.TrialJob, outcome: JobOutcome) -> None:
+        record = self._journal.records[self.name, job.trial]
+        state, auroc = FAILED if outcome.error else FINISHED, outcome.value
+        if outcome.stopped and auroc is not None:  # It last reported its objective, not its AUROC.
+            state, auroc = STOPPED, auroc + job.cost
+        for same in [record, *(other for other in self._repeats if other.work == record.work)]:
             self._end(same, state, auroc, outcome.error)
-        self.ledger.files.delete(job["selection"])
+        job.folder.delete(job.selection_file)
 
-    def _end(self, attempt: Attempt, state: str, auroc: float | None, error: str | None) -> None:
-        attempt.state, attempt.auroc, attempt.error, attempt.clock = state, auroc, error, self.clock
-        attempt.objective = None if auroc is None else auroc - self._cost(attempt)
-        self.ledger.record(attempt)
-        self.on_end(attempt)
+    def _end(self, record: TrialRecord, state: str, auroc: float | None, error: str | None) -> None:
+        record.state = state
+        record.auroc = auroc
+        record.objective = None if auroc is None else auroc - self._cost(record)
+        record.error = error
+        record.clock = self.seconds()
+        self._journal.save(record)
+        self.ended.append(record)
+        self.on_end()

@@ -1,52 +1,68 @@
-"""The order of a search: set patients aside, screen, fine-tune, and score the winner once."""
+"""The order of a search: set patients aside, probe, fine-tune, and score the winner once."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from cxr_ray.errors import InputError, RunError
-from cxr_ray.learning.recipes import RECIPES
+from cxr_ray.cohort.cohort import Role
+from cxr_ray.cohort.splits import Fold
+from cxr_ray.cohort.varpedis import Selection
+from cxr_ray.finished.models import find_models
+from cxr_ray.migration import Migration
+from cxr_ray.report.search import SearchReport
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.opening import opened
-from cxr_ray.stages.preparing.stage import prepare
-from cxr_ray.stages.survey import require_runnable, survey
-from cxr_ray.study.file import load_study
-from cxr_ray.study.folder import SEARCHES, fits_recipe_to_size
-from cxr_ray.study.formats import for_search_key
-from cxr_ray.study.places import Named, Place, place
-from cxr_ray.study.settings import Study
-from cxr_ray.study.space import Space, read_space, values_of
-from cxr_ray.study.storage import key_of
+from cxr_ray.stages.catalog import catalog_study, require_trainable
+from cxr_ray.stages.preparing.stage import PreparedImages, prepare
+from cxr_ray.stages.report import REPORT
+from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
+from cxr_ray.stages.select import SELECT, splits_output
+from cxr_ray.stages.session import study_session
+from cxr_ray.storage.paths import AnyPath, PathLike, as_path
+from cxr_ray.storage.tables import to_csv
+from cxr_ray.study import layout
+from cxr_ray.study.run_folder import RunFolder, claim_folder
+from cxr_ray.study.search_space import SearchSpace, read_search_space
+from cxr_ray.study.study_file import StudySource, dump_study, load_study
 from cxr_ray.study.weights import read_weights
-from cxr_ray.tuning import holdout, outputs
-from cxr_ray.tuning.conclusion import conclude
-from cxr_ray.tuning.ledger import FINE_TUNE, PROBE, Attempt, Ledger, ranked
-from cxr_ray.tuning.plan import Plan, Settings, make_plan, with_room
-from cxr_ray.tuning.rounds import Round
-from cxr_ray.tuning.suggestions import Suggestions
+from cxr_ray.tuning import holdout, trials
+from cxr_ray.tuning.journal import (
+    FAILED,
+    FINE_TUNE,
+    PROBE,
+    RUNNING,
+    SearchJournal,
+    TrialRecord,
+    best_first,
+)
+from cxr_ray.tuning.plan import FOLDS, SearchPlan, make_plan, with_largest_size
+from cxr_ray.tuning.rounds import SearchRound
 
-MOST_REPEATS = 100  # in a row
-# They change how far a search goes, or what is said of it, but not what any trial gives.
-BESIDE_THE_TRIALS: dict[str, Any] = {
-    "tune": {"trials", "minutes", "finalists"},
-    **dict.fromkeys(("description", "audit", "report", "store", "resources"), True),
-}
+# The journal is kept under this key. The ignored settings decide only how far a search goes.
+SEARCH = Stage(
+    "search",
+    version=1,
+    settings=("task", "prepare", "network", "embedder", "select", "split", "train", "tune"),
+    ignored_settings=("tune.trials", "tune.minutes", "tune.finalists"),
+    after=("prepare",),
+)
+TRIALS_FILE = "trials.csv"
 
 
 @dataclass(frozen=True)
 class Search:
-    folder: Place
-    best: dict[str, Any]  # the winner's settings; best.yaml is the whole study
+    folder: AnyPath
+    best: dict[str, Any]  # the winner's settings. best.yaml has the whole study.
     trials: pd.DataFrame  # as in trials.csv
     holdout: pd.DataFrame  # as in holdout.csv
 
 
 def tune(
-    study: Named | Mapping[str, Any],
-    out: Named,
+    study: StudySource,
+    out: PathLike,
     *,
     overrides: Sequence[str] = (),
     address: str | None = None,
@@ -54,125 +70,132 @@ def tune(
     quiet: bool = False,
 ) -> Search:
     """Search a study's `tune:` space into the folder `out`, doing only what is missing there."""
-    terminal, base = Terminal(quiet), load_study(study, overrides)
-    space = read_space(base)
-    base, probing = with_room(base, space), _probing(base, space)
-    found = survey(base, by_size=fits_recipe_to_size(out))
-    require_runnable(found.study, found.images)
+    terminal = Terminal(quiet)
+    base = load_study(study, overrides)
+    space = read_search_space(base)
+    base = with_largest_size(base, space)
+    first_round = trials.choose_first_round(base, space)
+    settings, images, usable_count = catalog_study(base)
+    require_trainable(settings, images)
     weights = read_weights(base.network.weights)
 
-    with opened(found.study, out, address, update, terminal) as (folder, cluster):
+    with claim_folder(out) as root:
+        folder = RunFolder(root, update, terminal.note)
         folder.require_no_training("tune")
-        files, adopted = folder.files, folder.adopt(found.study, as_given=base)
-        context = Context(adopted, weights, folder, cluster, terminal, searches=True)
-        prepared = prepare(context, found.images)
-        plan, aside_N, notes = make_plan(base, space, prepared, found.usable)
-        key = key_of(
-            prepared.key, for_search_key(base.model_dump(mode="json", exclude=BESIDE_THE_TRIALS))
-        )
-        ledger = Ledger(files / f"{SEARCHES}/{key}")
-        outputs.write_splits(prepared, plan, aside_N, key)
-        if not folder.finished("report", key):
-            ledger.reopen_failures()
-        rounds: dict[str, list[Attempt]] = {}
-        try:
-            _search(context, plan, space, ledger, PROBE if probing else FINE_TUNE, rounds)
-            if probing and plan.tune.finalists:
-                _finals(context, plan, ledger, rounds)
-        finally:
-            trials = outputs.write_trials(files, space, rounds)
-        winner = _winner(rounds)
-        outputs.write_best(
-            files, holdout.with_searched(plan.study(winner.settings), prepared, aside_N)
-        )
-        if FINE_TUNE in rounds:
-            scored = holdout.by_fine_tuning(prepared, plan, aside_N, winner.settings, address)
-        else:
-            scored = holdout.by_probe(prepared, plan, aside_N, winner.settings)
-        conclude(prepared, plan, aside_N, space, trials, winner, scored, notes, key)
-        return Search(place(files.path), winner.settings, trials, scored)
-
-
-def _probing(study: Study, space: Space) -> bool:
-    assert study.tune
-    if study.split.protocol == "paper":
-        raise InputError("tune sets patients aside, which split.protocol: paper cannot do")
-    trained = [name for name in space if name.startswith("train.")]
-    if study.tune.probe and trained:
-        raise InputError(
-            f"tune.probe: a probe cannot tell what `{trained[0]}` does; set it to false"
-        )
-    return not trained if study.tune.probe is None else study.tune.probe
-
-
-def _search(
-    context: Context,
-    plan: Plan,
-    space: Space,
-    ledger: Ledger,
-    stage: str,
-    rounds: dict[str, list[Attempt]],
-) -> None:
-    suggestions, minutes = Suggestions(space, plan.tune, plan.base.split.seed), plan.tune.minutes
-    ended = rounds[stage] = []
-    title = "Probing" if stage == PROBE else "Fine-tuning"
-    with context.terminal.bar(title, 1) as bar:
-
-        def on_end(attempt: Attempt) -> None:
-            ended.append(attempt)
-            if attempt.objective is not None:
-                suggestions.tell(attempt.settings, attempt.objective)
-            bar.reach(
-                max(len(ended) / suggestions.most, attempt.clock / 60 / minutes if minutes else 0)
+        # With its defaults settled, study.yaml would bind every recipe to those of the first.
+        folder.record_settings(settings, as_written=base)
+        migration = Migration(folder)
+        with study_session(settings, weights, folder, address, terminal) as context:
+            prepared = prepare(context, images)
+            plan = make_plan(context, prepared, base, space, usable_count)
+            all_weights = [variant.weights for variant in plan.variants.values()]
+            key = SEARCH.key(
+                replace(context, study=base), *all_weights, list(prepared.used["pixel_digest"])
             )
-
-        def trials() -> Iterator[tuple[int, Settings]]:
-            for number in range(suggestions.most):
-                if earlier := ledger.get(stage, number):
-                    yield number, earlier.settings
-                elif (
-                    number
-                    and minutes
-                    and (this.clock >= 60 * minutes or _exhausted(ledger, stage, number))
-                ):
-                    return
-                else:
-                    yield number, suggestions.ask(number)
-
-        this = Round(context, plan, ledger, stage, on_end)
-        this.run(trials(), suggestions.most, None if stage == PROBE else _first_rung(plan, space))
-
-
-def _exhausted(ledger: Ledger, stage: str, number: int) -> bool:
-    """A small space would otherwise fill the rest of a time budget with repeats."""
-    latest = (ledger.get(stage, earlier) for earlier in range(number - MOST_REPEATS, number))
-    return all(attempt and (attempt.same_as is not None or not attempt.work) for attempt in latest)
+            journal = SearchJournal(
+                root / f"{layout.SEARCHES}/{key}", space, plan.tune, base.split.seed, first_round
+            )
+            if not journal.records:
+                journal.import_records(
+                    [TrialRecord(**values) for values in migration.old_trials(context, SEARCH)]
+                )
+            run_stage(context, SELECT, partial(_splits, plan, prepared), [key])
+            if (
+                folder.published.get(REPORT.name, {}).get("search", key) != key
+                or not folder.had_results
+            ):
+                _reopen_failed_trials(journal)
+            rounds = _run_rounds(context, plan, space, journal, first_round)
+            return _conclude(context, prepared, plan, space, rounds, key, address)
 
 
-def _first_rung(plan: Plan, space: Space) -> int | None:
-    """A quarter of the way in, one cycle is at its highest rate, where low rates look best."""
-    recipes = values_of(space.get("train.recipe", [plan.base.train.recipe]))
-    one_cycle = any(phase.one_cycle for name in recipes for phase in RECIPES[name].phases)
-    return (50 if one_cycle else 25) if plan.tune.halving else None
+def _splits(plan: SearchPlan, prepared: PreparedImages) -> StageOutput:
+    """Each image's role in the search. Nothing is selected, since that differs between trials."""
+    folds = []
+    for number in range(FOLDS):
+        roles_N = np.full(len(plan.holdout_mask), Role.test, dtype=np.int8)
+        roles_N[~plan.holdout_mask] = np.where(plan.folds_N == number, Role.val, Role.train)
+        folds.append(Fold(0, number, roles_N, Selection.empty(len(roles_N))))
+    return splits_output(folds, prepared)
 
 
-def _finals(context: Context, plan: Plan, ledger: Ledger, rounds: dict[str, list[Attempt]]) -> None:
-    finalists = ranked(rounds[PROBE])[: plan.tune.finalists]
-    ended = rounds[FINE_TUNE] = []
-    with context.terminal.bar("Fine-tuning the best", len(finalists)) as bar:
-
-        def on_end(attempt: Attempt) -> None:
-            ended.append(attempt)
-            bar.advance(1)
-
-        trials = [(attempt.trial, attempt.settings) for attempt in finalists]
-        Round(context, plan, ledger, FINE_TUNE, on_end).run(trials, len(trials))
+def _reopen_failed_trials(journal: SearchJournal) -> None:
+    """An unfinished search tries again what failed in a worker, which may have been lost."""
+    for record in journal.records.values():
+        if record.state == FAILED and record.work:
+            record.state = RUNNING
 
 
-def _winner(rounds: dict[str, list[Attempt]]) -> Attempt:
-    last = next(attempts for attempts in reversed(rounds.values()) if attempts)
-    if best := ranked(last):
-        return best[0]
-    raise RunError(
-        f"no trial succeeded; {outputs.TRIALS} has each cause. The first is: {last[0].error}"
+def _run_rounds(
+    context: Context, plan: SearchPlan, space: SearchSpace, journal: SearchJournal, first_round: str
+) -> list[SearchRound]:
+    rounds = [SearchRound(context, plan, journal, first_round)]
+    try:
+        trials.run_first_round(context, plan, space, journal, rounds[0])
+        if first_round == PROBE and (
+            finalists := best_first(rounds[0].ended)[: plan.tune.finalists]
+        ):
+            rounds.append(SearchRound(context, plan, journal, FINE_TUNE))
+            trials.run_finals(context, finalists, rounds[1])
+        trials.find_winner(rounds[-1])
+    except (
+        BaseException
+    ):  # The trials so far are shown, but they never replace a finished search's.
+        file = f"unfinished-{TRIALS_FILE}" if context.folder.had_results else TRIALS_FILE
+        context.folder.root.write(file, to_csv(trials.trials_table(space, rounds)))
+        raise
+    return rounds
+
+
+def _conclude(
+    context: Context,
+    prepared: PreparedImages,
+    plan: SearchPlan,
+    space: SearchSpace,
+    rounds: list[SearchRound],
+    key: str,
+    address: str | None,
+) -> Search:
+    root, terminal = context.folder.root, context.terminal
+    winner = trials.find_winner(rounds[-1])
+    notes = list(plan.notes)
+    if winner.stage == FINE_TUNE:
+        differences = holdout.compare_by_fine_tuning(
+            context, prepared, plan, winner.settings, address
+        )
+        notes += (
+            find_models(root.path_of("best")).read_cautions() if plan.base.audit.enabled else []
+        )
+    else:
+        differences = holdout.compare_by_probe(context, prepared, plan, winner.settings)
+    report = SearchReport(
+        description=context.study.description,
+        tune=plan.tune,
+        space=space,
+        classes=plan.classes,
+        trials=trials.trials_table(space, rounds),
+        winner=winner.trial,
+        differences=differences,
+        searched_patients=len(np.unique(plan.cohort.groups_N)),
+        holdout_patients=len(np.unique(prepared.cohort.groups_N[plan.holdout_mask])),
+        notes=notes,
     )
+    files = {
+        TRIALS_FILE: to_csv(report.trials),
+        "best.yaml": dump_study(
+            holdout.study_after_search(plan, prepared, winner.settings)
+        ).encode(),
+        "holdout.csv": to_csv(differences),
+        layout.REPORT: report.render().encode(),
+    }
+    output = StageOutput(files, details={"search": key})
+    run_stage(context, replace(REPORT, after=()), lambda: output, list(files.values()))
+
+    if (table := report.holdout_table()) is not None:
+        terminal.print_table("Best, against start", table)
+    headline, *points = report.summary()
+    terminal.print(headline, *(f"- {point}" for point in points))
+    terminal.print(
+        f"Settings: {root.path_of('best.yaml')}", f"Report: {root.path_of(layout.REPORT)}"
+    )
+    return Search(as_path(root.path), winner.settings, report.trials, differences)

@@ -1,6 +1,5 @@
-"""What a search's processes do: one selects, with FAISS, and the others probe or fine-tune."""
+"""What a search's workers do. One selects with FAISS, and the others fit probes or fine-tune."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,98 +8,106 @@ from threadpoolctl import threadpool_limits
 
 from cxr_ray.cluster.jobs import JobProgress, ReportProgress
 from cxr_ray.cluster.placement import Placement
-from cxr_ray.cohort.folds import select_training, selection_rng
+from cxr_ray.cohort.selection import select_training_images
+from cxr_ray.cohort.splits import selection_rng
 from cxr_ray.evaluation.predictions import RunId
-from cxr_ray.evaluation.probes import embedding_scores, standardised
-from cxr_ray.stages.training.runs import Grid, Run
-from cxr_ray.study.storage import Folder
-from cxr_ray.study.store import Shelf
-from cxr_ray.tuning.plan import FOLDS, Plan, Settings
+from cxr_ray.evaluation.probes import embedding_probe_scores, standardise
+from cxr_ray.stages.training.runs import TrainingData, TrainingRun
+from cxr_ray.storage.array_cache import ArrayCache
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.tables import from_npy
+from cxr_ray.tuning.plan import SearchPlan, Settings
 
 
-class Shared(NamedTuple):
-    plan: Plan
-    files: Folder  # with each job's selection
+class TrialJob(NamedTuple):
+    trial: int
+    settings: Settings
+    cost: float  # what `tune.image_cost` takes off its objective
+    # The selected images go through a file, since Tune keeps every job in memory.
+    folder: Folder
+    selection_file: str
+
+    def read_selection(self) -> np.ndarray:
+        return from_npy(self.folder.read(self.selection_file))
 
 
-class Selector:
-    """Gives the images that some settings select, in the training part of the first folds."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def __call__(self, settings: Settings, folds: int) -> np.ndarray:
-        plan, study = self._plan, self._plan.study(settings)
-        embeddings_ND = None
-        if study.select.method != "all":
-            embeddings_ND = _embeddings(plan.stock(study).embeddings, plan.digests, False)
-        selections = []
-        for fold in range(folds):
-            rng = selection_rng(study.split, fold=fold)
-            selections.append(
-                select_training(plan.cohort, embeddings_ND, plan.folds_N != fold, study.select, rng)
-            )
-        return np.array([selection.selected_N for selection in selections])
+def select_for_trial(plan: SearchPlan, settings: Settings, folds: int) -> np.ndarray:
+    """For each of the first folds, a mask of the training images that these settings select."""
+    study = plan.study(settings)
+    embeddings_ND = None
+    if study.select.method != "all":
+        embeddings_ND = _embeddings(plan.variant(study).cache.embeddings, plan.digests, False)
+    masks = []
+    for fold in range(folds):
+        rng = selection_rng(study.split, fold=fold)
+        selection = select_training_images(
+            plan.cohort, embeddings_ND, plan.folds_N != fold, study.select, rng
+        )
+        masks.append(selection.selected_N)
+    return np.array(masks)
 
 
-def probe(
-    shared: Shared, job: dict[str, Any], placement: Placement, report: ReportProgress
-) -> float:
-    plan = shared.plan
-    shelf = plan.stock(plan.study(job["settings"])).embeddings
-    features_ND = _embeddings(shelf, plan.digests, True)
-    selected_FN = shared.files.read_array(job["selection"])
+def probe(plan: SearchPlan, job: TrialJob, placement: Placement, report: ReportProgress) -> float:
+    features_ND = _embeddings(
+        plan.variant(plan.study(job.settings)).cache.embeddings, plan.digests, True
+    )
     with threadpool_limits(placement.threads):
-        scores = [
-            embedding_scores(features_ND, plan.cohort.labels_NC, selected_N, plan.folds_N == fold)
-            for fold, selected_N in zip(range(FOLDS), selected_FN, strict=True)
+        scores_by_fold = [
+            embedding_probe_scores(
+                features_ND, plan.cohort.labels_NC, selected_N, plan.folds_N == fold
+            )
+            for fold, selected_N in enumerate(job.read_selection())
         ]
-    return plan.auroc(scores)
+    return plan.auroc(scores_by_fold)
 
 
 def fine_tune(
-    shared: Shared, job: dict[str, Any], placement: Placement, report: ReportProgress
+    plan: SearchPlan, job: TrialJob, placement: Placement, report: ReportProgress
 ) -> float:
-    """The value is that of the epoch that a run would keep."""
-    from cxr_ray.learning.hardware import release_gpu_memory
-    from cxr_ray.learning.loop import Snapshot, fit  # only these workers import PyTorch
+    """Returns the validation AUROC of the epoch that a study would keep."""
+    from cxr_ray.learning.hardware import release_gpu_memory  # Only these workers import PyTorch.
+    from cxr_ray.learning.loop import fit
     from cxr_ray.learning.schedule import best_epoch
-    from cxr_ray.stages.training.one_run import set_up
+    from cxr_ray.stages.training.worker import set_up_training
 
-    plan, study = shared.plan, shared.plan.study(job["settings"])
-    stock, (selected_N,) = plan.stock(study), shared.files.read_array(job["selection"])
-    rows = [np.flatnonzero(mask_N) for mask_N in (selected_N, plan.folds_N == 0, plan.folds_N < 0)]
-    run = Run(RunId(0, 0, 0), "", *rows)
-    grid = Grid(
-        study, stock.weights, shared.files, stock.pixels, plan.digests, plan.cohort, "", [run]
+    study = plan.study(job.settings)
+    cache, weights = plan.variant(study)
+    (selected_N,) = job.read_selection()
+    run = TrainingRun(
+        RunId(), "", np.flatnonzero(selected_N), np.flatnonzero(plan.folds_N == 0), np.empty(0)
     )
-    training = set_up(grid, run, placement)
+    training = set_up_training(
+        TrainingData(study, weights, cache.pixels, plan.digests, plan.cohort), run, placement
+    )
     hardware = str(training.network.hardware)
-    values: list[float] = []
-    unreported: list[tuple[float, float]] = []
+    max_epochs = sum(phase.epochs for phase in training.recipe.phases)
+    to_probabilities = training.criterion.to_probabilities
+    aurocs: list[float] = []
+    unsent = [JobProgress(0, hardware)]
 
-    def on_epoch(snapshot: Snapshot) -> None:
-        epochs = sum(phase.epochs for phase in training.recipe.phases)
-        history = snapshot.history
-        unreported.append((len(history) / epochs, values[history.index(best_epoch(history))]))
+    def after_epoch(checkpoint: Any) -> None:
+        history = checkpoint.history
+        best_auroc = aurocs[history.index(best_epoch(history))]
+        unsent.append(JobProgress(len(history) / max_epochs, hardware, best_auroc - job.cost))
 
-    def on_progress(epochs_done: float) -> None:
-        if unreported:  # only once the next epoch has begun: a finished training is never stopped
-            share, auroc = unreported.pop()
-            report(JobProgress(share, hardware, auroc - job["cost"]))
-        elif not values:
-            report(JobProgress(0, hardware))
+    def after_step(epochs_done: float) -> None:
+        if (
+            unsent
+        ):  # An epoch is reported once the next has begun, so ASHA never stops a finished one.
+            report(unsent.pop())
 
-    def on_validation(logits_NC: Any) -> None:
-        values.append(plan.auroc([training.objective.scores(logits_NC.double()).numpy()]))
-
-    fit(replace(training, on_validation=on_validation, on_epoch=on_epoch, on_progress=on_progress))
+    training.on_validation = lambda logits_NC: aurocs.append(
+        plan.auroc([to_probabilities(logits_NC.double()).numpy()])
+    )
+    training.on_epoch = after_epoch
+    training.on_step = after_step
+    history = fit(training)
     release_gpu_memory()
-    return unreported[-1][1]
+    return aurocs[history.index(best_epoch(history))]
 
 
 @lru_cache(maxsize=1)
-def _embeddings(shelf: Shelf, digests: tuple[str, ...], standardise: bool) -> np.ndarray:
+def _embeddings(cache: ArrayCache, digests: tuple[str, ...], standardised: bool) -> np.ndarray:
     """The last ones stay in the process, for its next trial."""
-    embeddings_ND = shelf.get(digests)[:]
-    return standardised(embeddings_ND) if standardise else embeddings_ND
+    embeddings_ND = cache.get(digests)[:]
+    return standardise(embeddings_ND) if standardised else embeddings_ND

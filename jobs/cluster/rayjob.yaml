@@ -20,6 +20,7 @@ spec:
       - filelock>=3.12
       - huggingface-hub>=1.0
       - jinja2>=3.1
+      - lazy-loader>=0.4
       - matplotlib>=3.9
       - numpy>=2.0
       - nvidia-ml-py>=12

@@ -11,6 +11,7 @@ pip:
   - filelock>=3.12
   - huggingface-hub>=1.0
   - jinja2>=3.1
+  - lazy-loader>=0.4
   - matplotlib>=3.9
   - numpy>=2.0
   - nvidia-ml-py>=12

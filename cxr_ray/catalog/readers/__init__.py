@@ -1,9 +1,8 @@
-"""A reader lists a source's images, and says which findings its labels can rule out."""
+"""A reader lists the images of one kind of source. To add one, write a module and list it below."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cxr_ray.catalog.entry import Entry
 from cxr_ray.catalog.readers import (
     bimcv,
     cohen,
@@ -17,20 +16,21 @@ from cxr_ray.catalog.readers import (
     rsna,
     table,
 )
-from cxr_ray.study.settings import Source
+from cxr_ray.catalog.records import ImageRecord
+from cxr_ray.study.settings import SourceSettings
 
-# Of two labelled copies of an image, the one from the higher standing stays.
+# Of two labelled copies of an image, the one whose source has the higher priority is kept.
 ANONYMOUS, REPUBLISHER, UNKNOWN, PUBLISHER = range(4)
 
 
 class Reader(NamedTuple):
-    read: Callable[[Source], list[Entry]]
-    standing: int = PUBLISHER
-    site: str | None = None  # the kind of source whose hospital took the images, if another
+    read: Callable[[SourceSettings], list[ImageRecord]]
+    priority: int = PUBLISHER
+    site: str | None = None  # If another source's hospital took the images, that source's kind.
     options: tuple[str, ...] = ()  # the settings that only some readers take
 
 
-OWN_KINDS = ("table", "folders", "dicom")  # the others each stand for one published set
+USER_KINDS = ("table", "folders", "dicom")  # Each of the other kinds is one published data set.
 FOLDER_OPTIONS = ("label", "patient_pattern")
 READERS = {
     "table": Reader(table.read, UNKNOWN, options=("finding_columns",)),

@@ -3,32 +3,36 @@
 import json
 import re
 
-from cxr_ray.catalog.entry import Entry, parse_view
-from cxr_ray.catalog.files import walk
-from cxr_ray.catalog.findings import COVID, Findings, findings
-from cxr_ray.catalog.headers import with_tags
+from cxr_ray.catalog.dicom_headers import with_tags
+from cxr_ray.catalog.files import walk_files
+from cxr_ray.catalog.findings import COVID, Labels, complete_labels
+from cxr_ray.catalog.records import ImageRecord, parse_view
 from cxr_ray.errors import InputError
-from cxr_ray.study.places import Place, place
-from cxr_ray.study.settings import Source
+from cxr_ray.storage.paths import AnyPath, as_path
+from cxr_ray.study.settings import SourceSettings
 
-PARTITIONS = (r"(?<![a-z])pos|19\+$", r"(?<![a-z])neg|19-$")
-POSITIVE = findings(frozenset({COVID}), frozenset())
-NEGATIVE = findings(frozenset(), frozenset({COVID}))
+POSITIVE_FOLDER = r"(?<![a-z])pos|19\+$"
+NEGATIVE_FOLDER = r"(?<![a-z])neg|19-$"
+POSITIVE = complete_labels(frozenset({COVID}), frozenset())
+NEGATIVE = complete_labels(frozenset(), frozenset({COVID}))
 
 
-def read(source: Source) -> list[Entry]:
-    root = place(source.path)
+def read(source: SourceSettings) -> list[ImageRecord]:
+    root = as_path(source.path)
     return [
-        _entry(place(folder) / name, _partition(place(folder).relative_to(root.parent)))
-        for folder, name in walk(root)
+        _read_record(
+            as_path(folder) / name, _labels_of_partition(as_path(folder).relative_to(root.parent))
+        )
+        for folder, name in walk_files(root)
         if re.fullmatch(r"sub-.*\.(png|nii\.gz)", name)
     ]
 
 
-def _partition(folder: Place) -> Findings:
-    """By the nearest folder that says which it is. The set without a word is the positive one."""
+def _labels_of_partition(folder: AnyPath) -> Labels:
+    """The nearest folder whose name says positive or negative decides. By default, positive."""
     for name in reversed(folder.parts):
-        positive, negative = (re.search(word, name.lower()) for word in PARTITIONS)
+        positive = re.search(POSITIVE_FOLDER, name.lower())
+        negative = re.search(NEGATIVE_FOLDER, name.lower())
         if positive and negative:
             raise InputError(f"{name}: put BIMCV's partitions in covid19_posi/ and covid19_neg/")
         if positive or negative:
@@ -36,25 +40,26 @@ def _partition(folder: Place) -> Findings:
     return POSITIVE
 
 
-def _entry(path: Place, known: Findings) -> Entry:
-    volume, view = path.suffix == ".gz", re.search(r"_vp-([a-z]+)", path.name)
-    tags = {} if volume else _tags(path.with_suffix(".json"))
-    entry = Entry(
+def _read_record(path: AnyPath, labels: Labels) -> ImageRecord:
+    is_ct_volume = path.suffix == ".gz"
+    view = re.search(r"_vp-([a-z]+)", path.name)
+    tags = {} if is_ct_volume else _read_json_tags(path.with_suffix(".json"))
+    record = ImageRecord(
         name=path.name,
-        origin=str(path),
+        location=str(path),
         path=str(path),
-        findings=known,
+        labels=labels,
         patient=path.name.split("_")[0],
-        view="CT" if volume else parse_view(view[1] if view else ""),
+        view="CT" if is_ct_volume else parse_view(view[1] if view else ""),
         # The PNG holds the stored values, and only the JSON says which way round they are.
         inverted=tags.get("PhotometricInterpretation") == "MONOCHROME1",
-        excluded=None if volume or tags else "no JSON of DICOM fields beside it",
+        excluded=None if is_ct_volume or tags else "no JSON of DICOM fields beside it",
     )
-    return with_tags(entry, tags)
+    return with_tags(record, tags)
 
 
-def _tags(path: Place) -> dict[str, str]:
-    """From DICOM's JSON form, {"00280004": {"Value": [...]}}, or from plain keywords."""
+def _read_json_tags(path: AnyPath) -> dict[str, str]:
+    """Tags by keyword, from DICOM's JSON form, {"00280004": {"Value": [...]}}, or as they are."""
     from pydicom.datadict import keyword_for_tag
 
     try:

@@ -1,23 +1,23 @@
 """COVIDGR-1.0 (Tabik et al., 2020). It names no patients."""
 
-from cxr_ray.catalog.entry import Entry
 from cxr_ray.catalog.files import images_below, stem
-from cxr_ray.catalog.findings import COVID, NORMAL, findings
-from cxr_ray.catalog.sheets import named, read_sheet
-from cxr_ray.study.places import place
-from cxr_ray.study.settings import Source
+from cxr_ray.catalog.findings import COVID, NORMAL, complete_labels
+from cxr_ray.catalog.records import ImageRecord
+from cxr_ray.catalog.table_files import exact_headings, read_records
+from cxr_ray.storage.paths import as_path
+from cxr_ray.study.settings import SourceSettings
 
 
-def read(source: Source) -> list[Entry]:
-    root = place(source.path)
-    rows = read_sheet(root / "severity.csv", named("Name", "Severity"), {})
+def read(source: SourceSettings) -> list[ImageRecord]:
+    root = as_path(source.path)
+    rows = read_records(root / "severity.csv", exact_headings("Name", "Severity"))
     severities = {stem(row["Name"]): row["Severity"].upper() or None for _, row in rows}
     return [
-        Entry(
+        ImageRecord(
             name=f"{folder}/{path.name}",
-            origin=str(path),
+            location=str(path),
             path=str(path),
-            findings=findings(frozenset({label}), frozenset({COVID})),
+            labels=complete_labels(frozenset({label}), frozenset({COVID})),
             view="PA",
             severity=severities.get(path.stem) if label == COVID else None,
         )

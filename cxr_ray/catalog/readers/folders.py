@@ -1,65 +1,66 @@
-"""Images in folders: a folder per class, or one `label` for all, also inside train/ and test/."""
+"""Images in a folder for each class, or with one `label` for all, also below train/ and test/."""
 
 import re
 
-from cxr_ray.catalog.entry import ROLES, Entry, parse_labels
-from cxr_ray.catalog.files import DICOM_SUFFIXES, IMAGE_SUFFIXES, walk
-from cxr_ray.catalog.findings import labelled
-from cxr_ray.catalog.headers import read_header, with_header, with_tags
-from cxr_ray.errors import InputError, located
-from cxr_ray.study.places import place
-from cxr_ray.study.settings import Source
+from cxr_ray.catalog.dicom_headers import read_dicom_tags, with_dicom_header, with_tags
+from cxr_ray.catalog.files import DICOM_SUFFIXES, IMAGE_SUFFIXES, walk_files
+from cxr_ray.catalog.findings import Labels, labels_from_list, require_few_findings
+from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, parse_findings
+from cxr_ray.errors import InputError, parse_at
+from cxr_ray.storage.paths import as_path
+from cxr_ray.study.settings import SourceSettings
 
 NOT_IMAGES = (".txt", ".csv", ".json", ".md", ".xlsx", ".xml", ".yaml", ".yml", ".pdf", ".zip")
 MASK_FOLDERS = ("mask", "masks")
 
 
-def read(source: Source) -> list[Entry]:
-    return [with_header(entry) for entry in listed(source)]
+def read(source: SourceSettings) -> list[ImageRecord]:
+    return [with_dicom_header(record) for record in list_class_folders(source)]
 
 
-def read_dicom(source: Source) -> list[Entry]:
-    """The same, but only the files that are DICOM by content or by name."""
-    headers = ((entry, read_header(entry.path)) for entry in listed(source))
-    return [
-        with_tags(entry, tags or {})
-        for entry, tags in headers
-        if tags is not None or entry.path.lower().endswith(DICOM_SUFFIXES)
-    ]
+def read_dicom(source: SourceSettings) -> list[ImageRecord]:
+    """Like `read`, but only for the files that are DICOM by their content or their name."""
+    records = []
+    for record in list_class_folders(source):
+        tags = read_dicom_tags(record.path)
+        if tags is not None or record.path.lower().endswith(DICOM_SUFFIXES):
+            records.append(with_tags(record, tags or {}))
+    return records
 
 
-def listed(source: Source) -> list[Entry]:
-    root, found = place(source.path), []
-    for folder, file in walk(root):
-        folders = list(place(folder).relative_to(root).parts)
-        role = ROLES[folders.pop(0).lower()] if folders and folders[0].lower() in ROLES else None
+def list_class_folders(source: SourceSettings) -> list[ImageRecord]:
+    root = as_path(source.path)
+    records = []
+    for folder, file in walk_files(root):
+        path = as_path(folder) / file
+        name = path.relative_to(root).as_posix()
+        folders = name.split("/")[:-1]
+        role = ROLE_NAMES.get(folders[0].lower()) if folders else None
+        folders = folders[1:] if role else folders
         label = source.label or (folders[0] if folders else "")
-        lower = file.lower()
-        if lower.endswith(IMAGE_SUFFIXES) or (label and not lower.endswith(NOT_IMAGES)):
-            is_mask = any(name.lower() in MASK_FOLDERS for name in folders)
-            present = frozenset() if is_mask else located(folder, parse_labels, label)
-            found.append((place(folder) / file, role, present, is_mask))
-    named = frozenset().union(*(present for _, _, present, _ in found))
-    if not named:
+        # DICOM files often have no extension, so in a class's folder any unknown file counts.
+        if file.lower().endswith(IMAGE_SUFFIXES) or (
+            label and not file.lower().endswith(NOT_IMAGES)
+        ):
+            patient = _find_patient(name, source.patient_pattern)
+            record = ImageRecord(name, str(path), str(path), Labels(), patient, given_role=role)
+            if any(part.lower() in MASK_FOLDERS for part in folders):
+                records.append(record._replace(excluded="a mask, not a radiograph"))
+            else:
+                records.append(
+                    record._replace(labels=Labels(parse_at(folder, parse_findings, label)))
+                )
+    reported = frozenset().union(*(record.labels.positive for record in records))
+    if not reported:
         raise InputError(
             f"{root}: found no folder per class with images in it; for images of one class, give "
             "the source a `label`"
         )
-    return [
-        Entry(
-            name=path.relative_to(root).as_posix(),
-            origin=str(path),
-            path=str(path),
-            findings=labelled(present, named),
-            patient=_patient(path.relative_to(root).as_posix(), source.patient_pattern),
-            given_role=role,
-            excluded="a mask, not a radiograph" if is_mask else None,
-        )
-        for path, role, present, is_mask in found
-    ]
+    require_few_findings(reported, root)
+    return [r._replace(labels=labels_from_list(r.labels.positive, reported)) for r in records]
 
 
-def _patient(name: str, pattern: str | None) -> str | None:
+def _find_patient(name: str, pattern: str | None) -> str | None:
     """The pattern's first group that matched, or else all that it matched."""
     match = re.search(pattern, name) if pattern else None
-    return next((text for text in (*match.groups(), match[0]) if text), None) if match else None
+    return next(filter(None, (*match.groups(), match[0])), None) if match else None

@@ -1,27 +1,28 @@
 """Children aged 1 to 5 from Guangzhou (Kermany, Zhang and Goldbaum, doi:10.17632/rscbjbr9sj.2)."""
 
-from cxr_ray.catalog.entry import Entry
-from cxr_ray.catalog.findings import BACTERIAL, COVID, PNEUMONIA, VIRAL, labelled
+from cxr_ray.catalog.findings import BACTERIAL, COVID, PNEUMONIA, VIRAL, labels_from_list
 from cxr_ray.catalog.readers import folders
-from cxr_ray.study.places import place
-from cxr_ray.study.settings import Source
+from cxr_ray.catalog.records import ImageRecord
+from cxr_ray.storage.paths import as_path
+from cxr_ray.study.settings import SourceSettings
 
 PATIENT = r"(?:^|/)(person\d+|(?:NORMAL2-)?IM-\d+|(?:NORMAL|BACTERIA|VIRUS)-\d+)[^/]*$"
 CAUSES = {"bacteria": BACTERIAL, "virus": VIRAL}
-RULES_OUT = frozenset({PNEUMONIA, BACTERIAL, VIRAL, COVID})  # it is from 2018
+REPORTED = frozenset({PNEUMONIA, BACTERIAL, VIRAL, COVID})  # It is from 2018.
 
 
-def read(source: Source) -> list[Entry]:
-    root = place(source.path)
+def read(source: SourceSettings) -> list[ImageRecord]:
+    root = as_path(source.path)
     # Some downloads hold the set in chest_xray/, and a second copy in chest_xray/chest_xray/.
     if not (root / "train").is_dir() and (root / "chest_xray").is_dir():
         root /= "chest_xray"
-    entries = []
-    for entry in folders.listed(Source(path=str(root), patient_pattern=PATIENT)):
-        if not entry.name.startswith("chest_xray/"):
-            causes = {
-                name for word, name in CAUSES.items() if word in place(entry.name).name.lower()
-            }
-            known = labelled(entry.findings.present | causes, RULES_OUT)
-            entries.append(entry._replace(findings=known, view="AP"))
-    return entries
+    records = []
+    for record in folders.list_class_folders(
+        SourceSettings(path=str(root), patient_pattern=PATIENT)
+    ):
+        if not record.name.startswith("chest_xray/"):
+            file_name = as_path(record.name).name.lower()
+            causes = {cause for word, cause in CAUSES.items() if word in file_name}
+            labels = labels_from_list(record.labels.positive | causes, REPORTED)
+            records.append(record._replace(labels=labels, view="AP"))
+    return records

@@ -1,32 +1,34 @@
 """The RSNA Pneumonia Detection Challenge: NIH's images again, labelled by radiologists."""
 
-from cxr_ray.catalog.entry import Entry
+from cxr_ray.catalog.dicom_headers import with_dicom_header
 from cxr_ray.catalog.files import FileIndex, find_table
-from cxr_ray.catalog.findings import COVID, NORMAL, PNEUMONIA, findings
-from cxr_ray.catalog.headers import with_header
-from cxr_ray.catalog.sheets import named, read_sheet
+from cxr_ray.catalog.findings import COVID, NORMAL, PNEUMONIA, complete_labels
+from cxr_ray.catalog.records import ImageRecord
+from cxr_ray.catalog.table_files import exact_headings, read_records
 from cxr_ray.errors import InputError
-from cxr_ray.study.places import place
-from cxr_ray.study.settings import Source
+from cxr_ray.storage.paths import as_path
+from cxr_ray.study.settings import SourceSettings
 
-RULES_OUT = frozenset({PNEUMONIA, COVID})
+REPORTED = frozenset({PNEUMONIA, COVID})
 CLASSES = {
-    "Lung Opacity": findings(frozenset({PNEUMONIA}), RULES_OUT),
-    "Normal": findings(frozenset({NORMAL}), RULES_OUT),
-    "No Lung Opacity / Not Normal": findings(frozenset(), RULES_OUT | {NORMAL}),
+    "Lung Opacity": complete_labels(frozenset({PNEUMONIA}), REPORTED),
+    "Normal": complete_labels(frozenset({NORMAL}), REPORTED),
+    "No Lung Opacity / Not Normal": complete_labels(frozenset(), REPORTED | {NORMAL}),
 }
 
 
-def read(source: Source) -> list[Entry]:
-    table = find_table(place(source.path), "stage_2_detailed_class_info.csv")
+def read(source: SourceSettings) -> list[ImageRecord]:
+    table = find_table(as_path(source.path), "stage_2_detailed_class_info.csv")
     files = FileIndex(table.parent, "stage_2_train_images")
-    entries: dict[str, Entry] = {}
-    for origin, row in read_sheet(table, named("patientId", "class"), {}):
+    records: dict[str, ImageRecord] = {}
+    for location, row in read_records(table, exact_headings("patientId", "class")):
         name = row["patientId"]
         if row["class"] not in CLASSES:
-            raise InputError(f"{origin}: the class {row['class']!r} is none of {list(CLASSES)}")
-        if name not in entries:  # an image has a row for each of its boxes
-            entry = Entry(name, origin, files.find(f"{name}.dcm", origin), CLASSES[row["class"]])
+            raise InputError(f"{location}: the class {row['class']!r} is none of {list(CLASSES)}")
+        if name not in records:  # An image has a row for each of its boxes.
+            record = ImageRecord(
+                name, location, files.find(f"{name}.dcm", location), CLASSES[row["class"]]
+            )
             # Its "patient id" is only the file's name, and would claim a split by patient.
-            entries[name] = with_header(entry)._replace(patient=None)
-    return list(entries.values())
+            records[name] = with_dicom_header(record)._replace(patient=None)
+    return list(records.values())

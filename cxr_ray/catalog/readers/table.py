@@ -1,20 +1,19 @@
-"""A user's own table, with a row per image."""
+"""A user's own table, with a row for each image."""
 
 import os
 import re
 
-from cxr_ray.catalog.columns import finding_columns, findings_by_column
-from cxr_ray.catalog.entry import ROLES, Entry, described, optional, parse_labels
-from cxr_ray.catalog.findings import VOCABULARY, Findings, canonical, labelled
-from cxr_ray.catalog.headers import with_header
-from cxr_ray.catalog.sheets import Sheet, open_sheet
-from cxr_ray.errors import InputError, located
-from cxr_ray.study.places import absolute, is_remote, place
-from cxr_ray.study.settings import Source
+from cxr_ray.catalog import findings
+from cxr_ray.catalog.dicom_headers import with_dicom_header
+from cxr_ray.catalog.finding_columns import choose_finding_columns, labels_from_columns
+from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, none_if_blank, parse_findings
+from cxr_ray.catalog.table_files import TextTable, read_table
+from cxr_ray.errors import InputError, parse_at
+from cxr_ray.storage.paths import absolute, as_path, is_remote
+from cxr_ray.study.settings import SourceSettings
 
-PATH = {"path": ["path", "file", "filename", "filepath", "image", "image path"]}
-COLUMNS = {
-    **PATH,
+REQUIRED = {"path": ["path", "file", "filename", "filepath", "image", "image path"]}
+HEADINGS = REQUIRED | {
     "labels": ["labels", "label", "finding", "findings", "finding labels"],
     "patient": ["patient", "patient id", "patients", "subject", "subject id"],
     "view": ["view", "view position", "projection"],
@@ -25,59 +24,64 @@ COLUMNS = {
 }
 
 
-def read(source: Source) -> list[Entry]:
-    sheet = open_sheet(place(source.path), PATH)
-    root = str(sheet.path.parent)
-    entries: list[Entry] = []
-    first_listing: dict[str, Entry] = {}
-    for (origin, row), known in zip(sheet.records(COLUMNS), _findings(sheet, source), strict=True):
+def read(source: SourceSettings) -> list[ImageRecord]:
+    table = read_table(as_path(source.path), REQUIRED)
+    folder = str(as_path(source.path).parent)
+    records: list[ImageRecord] = []
+    first_record: dict[str, ImageRecord] = {}
+    all_labels = _read_labels(table, source)
+    for (location, row), labels in zip(table.records(HEADINGS), all_labels, strict=True):
         if not row["path"]:
-            raise InputError(f"{origin}: the path is blank; fill it in or delete the row")
-        name = _local_name(row["path"], root)
-        entry = described(name, origin, _path(name, root), known, row)._replace(
-            severity=optional(row["severity"]),
-            given_role=ROLES.get(row["split"].lower(), optional(row["split"])),
-        )
-        first = first_listing.setdefault(name, entry)
-        if first.findings != entry.findings:
+            raise InputError(f"{location}: the path is blank; fill it in or delete the row")
+        name = _image_name(row["path"], folder)
+        role = ROLE_NAMES.get(row["split"].lower(), none_if_blank(row["split"]))
+        record = ImageRecord(name, location, _join(folder, name), labels).with_row(row)
+        record = record._replace(severity=none_if_blank(row["severity"]), given_role=role)
+        first = first_record.setdefault(name, record)
+        if first.labels != labels:
             raise InputError(
-                f"{origin}: {name} is also in {first.origin.rpartition(', ')[2]}, with other "
+                f"{location}: {name} is also in {first.location.rpartition(', ')[2]}, with other "
                 "labels; give an image one row, with its labels as a|b"
             )
-        entries.append(with_header(entry))
-    return entries
+        records.append(with_dicom_header(record))
+    return records
 
 
-def _findings(sheet: Sheet, source: Source) -> list[Findings]:
-    places, origin = sheet.places(COLUMNS), f"{sheet.path}, row {sheet.header_row}"
-    if source.finding_columns or "labels" not in places:
-        if columns := finding_columns(sheet, places.values(), source.finding_columns):
-            return findings_by_column(sheet, columns)
+def _read_labels(table: TextTable, source: SourceSettings) -> list[findings.Labels]:
+    """They are in one column as `a|b`, or else in a column for each finding."""
+    columns = table.find_columns(HEADINGS)
+    location = table.header_location
+    if source.finding_columns or "labels" not in columns:
+        if by_finding := choose_finding_columns(table, columns.values(), source.finding_columns):
+            return labels_from_columns(table, by_finding)
         raise InputError(
-            f"{origin}: the table needs a column `labels`, or a column of 1 and 0 per finding; "
-            f"its header is {','.join(sheet.header)[:200]!r}"
+            f"{location}: the table needs a column `labels`, or a column of 1 and 0 per finding; "
+            f"its header is {','.join(table.header)[:200]!r}"
         )
-    for heading in sheet.header:
-        if canonical(heading) in VOCABULARY:
-            labels = sheet.header[places["labels"]]
-            raise InputError(f"{origin}: both {labels!r} and {heading!r} give labels; keep one way")
-    present = [located(at, parse_labels, cells[places["labels"]]) for at, cells in sheet.rows]
-    named = frozenset().union(*present)
-    return [labelled(names, named) for names in present]
+    index = columns["labels"]
+    for heading in table.header:
+        if findings.canonical_name(heading) in findings.VOCABULARY:
+            both = f"both {table.header[index]!r} and {heading!r}"
+            raise InputError(f"{location}: {both} give labels; keep one way")
+    positives = [parse_at(row.location, parse_findings, row.cells[index]) for row in table.rows]
+    reported = frozenset().union(*positives)
+    findings.require_few_findings(reported, location)
+    return [findings.labels_from_list(positive, reported) for positive in positives]
 
 
-def _path(name: str, root: str) -> str:
-    path = name if is_remote(name) else os.path.join(root, name)
-    return absolute(path) if is_remote(path) else path  # S3 knows no `..`
+def _join(folder: str, name: str) -> str:
+    path = name if is_remote(name) else os.path.join(folder, name)
+    return absolute(path) if is_remote(path) else path  # S3 does not resolve `..` itself.
 
 
-def _local_name(written: str, root: str) -> str:
-    """A path from a Windows drive or share means the longest end of it that is beside the table."""
+def _image_name(written: str, folder: str) -> str:
+    r"""A Windows path such as `D:\export\1.dcm` is looked up as `export/1.dcm`, then as `1.dcm`."""
     if is_remote(written):
         return absolute(written)
     name = os.path.normpath(os.path.expanduser(written.replace("\\", "/")))
     if re.match(r"[A-Za-z]:|\\\\", written) and not os.path.isfile(name):
         parts = name.strip("/").split("/")
-        ends = ("/".join(parts[n:]) for n in range(1, len(parts)))
-        return next((end for end in ends if place(_path(end, root)).is_file()), name)
+        for start in range(1, len(parts)):
+            if as_path(_join(folder, shorter := "/".join(parts[start:]))).is_file():
+                return shorter
     return name

@@ -1,136 +1,142 @@
-"""Prepare: read the files, fill the store, and group the copies."""
+"""The stage `prepare`: read the files into the store, group copies, and write images.parquet."""
 
 import os
 import uuid
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cxr_ray.catalog.listing import UNREADABLE, require_files
-from cxr_ray.catalog.stored import from_table, to_table
-from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.errors import InputError, reason
-from cxr_ray.imaging.preparation import IMAGING_VERSION, crop_box
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.finished.origin import Origin
-from cxr_ray.stages.preparing.grouping import exposures, group_duplicates
-from cxr_ray.stages.preparing.stock import fill, open_stock, settle_precision
-from cxr_ray.stages.preparing.unseen import group_unseen
-from cxr_ray.stages.preparing.workers import INVERTED, Stock
-from cxr_ray.stages.survey import cohort_of, for_task, require_runnable, used
-from cxr_ray.study.digests import file_digests
-from cxr_ray.study.folder import IMAGES, manifest_name
-from cxr_ray.study.formats import for_key
-from cxr_ray.study.places import is_remote
-from cxr_ray.study.storage import Folder, key_of
+from cxr_ray.catalog.images_file import SCHEMA, hash_columns, images_from_arrow, images_to_arrow
+from cxr_ray.catalog.listing import require_files, used_images
+from cxr_ray.catalog.records import UNREADABLE
+from cxr_ray.errors import InputError, RunError, os_error_text
+from cxr_ray.finished.models import TrainedModels
+from cxr_ray.imaging.decode import DECODER_VERSION
+from cxr_ray.stages import catalog
+from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
+from cxr_ray.stages.preparing.preparer import ImagePreparer
+from cxr_ray.stages.preparing.unseen import group_and_exclude_seen
+from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX, ImageCache
+from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
+from cxr_ray.storage.file_digests import file_digests
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.hashing import hash_values
+from cxr_ray.storage.paths import is_remote
+from cxr_ray.storage.tables import from_parquet, to_parquet
+from cxr_ray.study.layout import IMAGES
 
-
-@dataclass(frozen=True)
-class Prepared:
-    context: Context
-    images: pd.DataFrame
-    precision: str | None
-    key: str
-    notes: list[str]  # on what a finished model may have seen after all
-
-    @cached_property
-    def used(self) -> pd.DataFrame:
-        return used(self.images)
-
-    @cached_property
-    def image_ids(self) -> pa.Array:
-        return pa.array(self.used["image_id"].to_numpy(object), pa.string())
-
-    @cached_property
-    def digests(self) -> list[str]:
-        return list(self.used["digest"])
-
-    @cached_property
-    def cohort(self) -> Cohort:
-        return cohort_of(self.context.study, self.images)
-
-    @cached_property
-    def stock(self) -> Stock:
-        """The store is a cache, and may have been emptied since this stage finished."""
-        stock = open_stock(self.context, self.precision)
-        fill(self.context, stock, self.used)
-        return stock
+PREPARE = Stage(
+    "prepare",
+    version=1,
+    settings=("sources", "task", "prepare", "split.kind"),
+    reason_to_ask="was made from other images or labels",
+)
+COLUMNS_FOR_LATER_STAGES = "image_id source site patient group labels ruled_out normal digest"
+COLUMNS_FOR_LATER_STAGES += " view age sex severity given_role"
 
 
-def prepare(context: Context, listed: pd.DataFrame) -> Prepared:
-    study, folder = context.study, context.folder
-    images = _with_digests(context, listed)
-    settings = for_key(study.model_dump(include={"task", "prepare"})), study.network.architecture
-    given, models = study.split.is_given, context.models
-    weights = models.key if models else context.weights
-    key = key_of(_content(to_table(images)), settings, given, weights, IMAGING_VERSION)
-    if study.embedder:
-        key = key_of(key, study.embedder.architecture, context.embedder[1])
-    done = folder.finished("prepare", key)
-    if not done:
-        require_files(images, study.sources)
-        stock = open_stock(context, None if models else settle_precision(context))
-        fill(context, stock, images)
-        images = _with_notes(images, stock)
-        require_files(images, study.sources)
-        if models:
-            images, notes = group_unseen(context, stock, images, Origin.of(models))
-        else:
-            shown, notes = exposures(context, stock.sketches, images), []
-            images = group_duplicates(images, shown, given)
-        images = for_task(images, study.task)
-        require_runnable(study, images, trains=not models)
-        folder.files.write_table(IMAGES, to_table(images))
-        facts = {"precision": stock.precision, "notes": notes}
-        done = folder.finish("prepare", key, [IMAGES], **facts)
-    images = from_table(folder.files.read_table(IMAGES))
-    return Prepared(context, images, done["precision"], key, done.get("notes", []))
+class PreparedImages:
+    def __init__(self, preparer: ImagePreparer, images: pd.DataFrame) -> None:
+        self.preparer = preparer
+        self.images = images  # all the listed ones
+        self.used = used_images(images)  # The rest have this order too.
+        self.image_ids = pa.array(self.used["image_id"].to_numpy(object), pa.string())
+        self.digests: list[str] = list(self.used["digest"])
+        self.cohort = catalog.make_cohort(preparer.context.study, images)
+        self._is_cached = False
+
+    def load_cache(self) -> ImageCache:
+        """Fill the store again, in case it was emptied or damaged since this stage ran."""
+        if not self._is_cached and (faults := self.preparer.fill(self.used)):
+            path = self.used.set_index("digest")["path"][min(faults)]
+            raise RunError(f"{path} was decoded before, but now: {faults[min(faults)]}")
+        self._is_cached = True
+        return self.preparer.open_cache()
 
 
-def _with_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
+def prepare(
+    context: Context, listed: pd.DataFrame, models: TrainedModels | None = None
+) -> PreparedImages:
+    """With `models`, the images are prepared as for those, and what they have seen is left out."""
+    preparer = ImagePreparer(context)
+    if models:
+        preparer = ImagePreparer(
+            context, trains=False, crop_version=models.metadata[0]["imaging_version"]
+        )
+    images = _with_file_digests(context, listed)
+    listing_hash = hash_columns(
+        images_to_arrow(images), [name for name in SCHEMA.names if name != "box"]
+    )
+    inputs = [listing_hash, DECODER_VERSION, preparer.crop_version, models and models.metadata]
+    # The decoder's libraries may be better now, which no key can show.
+    had_faults = context.folder.published.get(PREPARE.name, {}).get("has_faults", False)
+    retry_files = context.folder.update and had_faults
+    run_stage(context, PREPARE, partial(_make, preparer, images, models), inputs, force=retry_files)
+    table = from_parquet(context.folder.read(PREPARE.name, IMAGES))
+    return PreparedImages(preparer, images_from_arrow(table))
+
+
+def result_of_images(table: pa.Table) -> str:
+    """A hash of all in images.parquet that the splits, the models and the metrics depend on."""
+    is_used = table["excluded"].is_null().to_pylist()
+    return hash_values(hash_columns(table, COLUMNS_FOR_LATER_STAGES.split()), is_used)
+
+
+def _make(
+    preparer: ImagePreparer, images: pd.DataFrame, models: TrainedModels | None
+) -> StageOutput:
+    study = preparer.context.study
+    require_files(images, study.sources)
+    faults = preparer.fill(images)
+    images = _exclude_unreadable(images, images["digest"].map(faults))
+    require_files(images, study.sources)
+    notes_by_digest = preparer.open_cache().thumbnails.notes()
+    decoded = pd.DataFrame(
+        [notes_by_digest.get(d, {}) for d in images["digest"]], columns=["pixel_digest", "box"]
+    )
+    boxes = decoded["box"].dropna().map(preparer.preprocessing.box)
+    images = images.assign(pixel_digest=decoded["pixel_digest"], box=boxes)
+    notes: list[str] = []
+    if models and models.origin:
+        images, notes = group_and_exclude_seen(preparer, images, models.origin)
+    else:
+        images = group_duplicates(
+            images, identify_exposures(preparer, images), study.split.is_given
+        )
+    images = catalog.restrict_to_task(images, study.task)
+    require_usable = catalog.require_testable if models else catalog.require_trainable
+    require_usable(study, images)
+    table = images_to_arrow(images)
+    details = {"notes": notes, "has_faults": bool(faults)}
+    return StageOutput({IMAGES: to_parquet(table)}, result_of_images(table), details)
+
+
+def _with_file_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
     store = Folder(context.study.store)
     try:
         if not is_remote(store.path):
-            os.makedirs(store.path, 0o700, exist_ok=True)  # it will hold patients' images
-        store.write(trial := f".{uuid.uuid4().hex}", b"")
-        store.delete(trial)
+            os.makedirs(store.path, 0o700, exist_ok=True)  # It will hold patients' images.
+        test_file = f".{uuid.uuid4().hex}"
+        store.write(test_file, b"")
+        store.delete(test_file)
     except OSError as error:
-        raise InputError(f"store: cannot write to {store.path}: {reason(error)}") from None
-    if not context.folder.files.manifest(manifest_name("prepare")):
-        context.cluster.nodes()  # a path that they cannot see is reported before the files are read
-    paths = images.loc[images["frontal_file"], "path"]
-    with context.terminal.bar("Reading files", len(paths)) as bar:
-        digests = file_digests(list(paths), store / "digests", bar.advance)
-    found = pd.Series(digests, index=paths.index, dtype=object)
-    failed = found[[isinstance(digest, OSError) for digest in digests]]
-    images = images.assign(digest=found.drop(failed.index))
-    images.loc[images["inverted"].astype(bool) & images["digest"].notna(), "digest"] += INVERTED
-    return _with_faults(images, failed.map(reason))
-
-
-def _with_notes(images: pd.DataFrame, stock: Stock) -> pd.DataFrame:
-    """Add what decoding found: each image's `picture` and `box`, or its fault."""
-    known = stock.sketches.notes()
-    notes = pd.DataFrame(
-        [known.get(digest, {}) for digest in images["digest"]],
-        columns=["picture", "lungs", "fault"],
+        raise InputError(f"store: cannot write to {store.path}: {os_error_text(error)}") from None
+    if PREPARE.name not in context.folder.published:
+        context.cluster.nodes()  # This reports a path that the nodes cannot see before long work.
+    paths = images.loc[images["has_frontal_file"], "path"]
+    with context.terminal.progress("Reading files", len(paths)) as bar:
+        results = pd.Series(
+            file_digests(list(paths), store / "digests", bar.advance), paths.index, object
+        )
+    errors = results[[isinstance(result, OSError) for result in results]]
+    images = images.assign(digest=results.drop(errors.index))
+    images.loc[images["inverted"].astype(bool) & images["digest"].notna(), "digest"] += (
+        INVERTED_SUFFIX
     )
-    boxes = notes["lungs"].dropna().map(lambda box: crop_box(box, stock.prepared))
-    return _with_faults(images.assign(picture=notes["picture"], box=boxes), notes["fault"].dropna())
+    return _exclude_unreadable(images, errors.map(os_error_text))
 
 
-def _with_faults(images: pd.DataFrame, faults: pd.Series) -> pd.DataFrame:
-    reasons = faults.map(lambda fault: f"{UNREADABLE}: {fault}").reindex(images.index)
+def _exclude_unreadable(images: pd.DataFrame, causes: pd.Series) -> pd.DataFrame:
+    reasons = causes.dropna().map(lambda cause: f"{UNREADABLE}: {cause}").reindex(images.index)
     return images.assign(excluded=images["excluded"].fillna(reasons.astype(object)))
-
-
-def _content(table: pa.Table) -> str:
-    """By value, so that the key does not depend on the version of a library."""
-    columns = [
-        pc.binary_join(column, "|") if column.type == pa.list_(pa.string()) else column
-        for column in table.drop_columns("box").columns
-    ]
-    return key_of(*(column.to_pylist() for column in columns))

@@ -1,96 +1,79 @@
-"""Keeping what a finished model has seen out of the images that test it."""
+"""Keeping the patients that finished models were trained on out of the images that test them."""
 
 import pandas as pd
 
-from cxr_ray.catalog.readers import OWN_KINDS
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.finished.origin import Origin
-from cxr_ray.stages.preparing.grouping import exposures, group_duplicates
-from cxr_ray.stages.preparing.stock import fill
-from cxr_ray.stages.preparing.workers import INVERTED, Stock
-from cxr_ray.study.digests import file_digests
-from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Folder
+from cxr_ray.catalog.readers import USER_KINDS
+from cxr_ray.finished.study import FinishedStudy
+from cxr_ray.report.notes import overlap_notes
+from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
+from cxr_ray.stages.preparing.preparer import ImagePreparer
+from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX
+from cxr_ray.storage.file_digests import file_digests
+from cxr_ray.storage.folder import Folder
 
 COPY = "a copy of an image that training saw"
 SAME_GROUP = "its patient has an image that training saw"
 SAME_PATIENT = "training saw this patient id in this source"
-REASONS = (COPY, SAME_GROUP, SAME_PATIENT)
+SEEN_REASONS = (COPY, SAME_GROUP, SAME_PATIENT)
 
 
-def group_unseen(
-    context: Context, stock: Stock, images: pd.DataFrame, origin: Origin
+def group_and_exclude_seen(
+    preparer: ImagePreparer, images: pd.DataFrame, origin: FinishedStudy
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Group the images, and leave out every group that training saw. Also says what may remain."""
-    seen = origin.seen()
-    files = _with_pictures(context, stock, seen[seen["digest"].notna()])
-    # No source's name holds a colon, so these groups are never taken for the study's own.
-    both = pd.concat([images, files.assign(group=":" + files["group"])], ignore_index=True)
-    shown = exposures(context, stock.sketches, both, own=len(images))
-    own, theirs = shown[shown.index < len(images)], shown[shown.index >= len(images)]
-    images = group_duplicates(images, own, given=False)
+    """Leave out each group that training saw. The notes say which overlap may remain."""
+    seen = origin.images_seen_in_training()
+    seen_files = _with_pixel_digests(preparer, seen.dropna(subset="digest"))
+    # No source's name holds a colon, so training's groups cannot be mistaken for the study's own.
+    both = pd.concat(
+        [images, seen_files.assign(group=":" + seen_files["group"])], ignore_index=True
+    )
+    exposures = identify_exposures(preparer, both, queries=len(images))
+    is_own = exposures.index < len(images)
+    images = group_duplicates(images, exposures[is_own], has_given_roles=False)
 
-    copy = own.isin(set(theirs)).reindex(images.index, fill_value=False)
-    copy |= images["digest"].isin(set(files["digest"]))
-    patient = pd.Series(False, index=images.index)
-    for name in context.study.sources:
-        alike = [
-            old
-            for old in origin.study.sources
-            if _same_source(context.study, name, origin.study, old)
-        ]
-        patient |= (images["source"] == name) & _same_id(images, seen[seen["source"].isin(alike)])
-    for reason, applies in (
-        (COPY, copy),
-        (SAME_PATIENT, patient.groupby(images["group"]).transform("any")),
-        (SAME_GROUP, copy.groupby(images["group"]).transform("any")),
-    ):
+    is_copy = (
+        exposures[is_own].isin(set(exposures[~is_own])).reindex(images.index, fill_value=False)
+    )
+    is_copy |= images["digest"].isin(set(seen_files["digest"]))
+    has_seen_id = pd.Series(False, index=images.index)
+    for name, source in preparer.context.study.sources.items():
+        for old_name, old in origin.study.sources.items():
+            is_same_published_set = source.kind == old.kind and source.kind not in USER_KINDS
+            if name == old_name or source.path == old.path or is_same_published_set:
+                in_old_source = _has_patient_id_of(images, seen[seen["source"] == old_name])
+                has_seen_id |= (images["source"] == name) & in_old_source
+    reasons = {
+        COPY: is_copy,
+        SAME_PATIENT: has_seen_id.groupby(images["group"]).transform("any"),
+        SAME_GROUP: is_copy.groupby(images["group"]).transform("any"),
+    }
+    for reason, applies in reasons.items():
         images.loc[applies & images["excluded"].isna(), "excluded"] = reason
-    return images, _doubts(images[images["excluded"].isna()], seen, files)
+    shared_ids = _has_patient_id_of(images[images["excluded"].isna()], seen).sum()
+    unreachable = (seen_files["pixel_digest"].isna() & seen_files["excluded"].isna()).sum()
+    return images, overlap_notes(shared_ids, unreachable)
 
 
-def _same_id(images: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
-    ours, theirs = (table["patient"].astype("str").str.casefold() for table in (images, others))
-    return ours.isin(set(theirs.dropna()))
+def _has_patient_id_of(images: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
+    ids = others["patient"].dropna().astype("str").str.casefold()
+    return images["patient"].astype("str").str.casefold().isin(set(ids))
 
 
-def _doubts(kept: pd.DataFrame, seen: pd.DataFrame, files: pd.DataFrame) -> list[str]:
-    doubts = []
-    if shared := _same_id(kept, seen).sum():
-        doubts.append(
-            f"{shared:,} images have a patient id that training saw in another source, and count "
-            "as other people. If they are the same people, give the source the name that it had "
-            "in training, and they are left out."
-        )
-    if out_of_reach := (files["picture"].isna() & files["excluded"].isna()).sum():
-        doubts.append(
-            f"{out_of_reach:,} training images are neither in the store nor at their paths. Only "
-            "exact copies of those were left out; a cropped or rescaled one may remain."
-        )
-    return doubts
-
-
-def _same_source(study: Study, name: str, other: Study, other_name: str) -> bool:
-    """By name, by place, or as the same published set."""
-    one, two = study.sources[name], other.sources[other_name]
-    published = one.kind == two.kind and one.kind not in OWN_KINDS
-    return name == other_name or one.path == two.path or published
-
-
-def _with_pictures(context: Context, stock: Stock, files: pd.DataFrame) -> pd.DataFrame:
-    """From the store, or else from those files that are still what they were."""
-    lacking = files[~files["digest"].isin(set(stock.sketches.notes()))]
-    memo = Folder(context.study.store) / "digests"
+def _with_pixel_digests(preparer: ImagePreparer, files: pd.DataFrame) -> pd.DataFrame:
+    """Make sure that the store has the files' thumbnails, as far as the files are still there."""
+    thumbnails = preparer.open_cache().thumbnails
+    thumbnails.remove_damaged(set(files["digest"]), set())
+    lacking = files[~files["digest"].isin(thumbnails.digests())]
     try:
-        digests = file_digests(list(lacking["path"]), memo, lambda count: None)
-    except OSError as error:  # their bucket is out of reach from here
-        digests = [error for _ in range(len(lacking))]
-    same = [
-        now == then.removesuffix(INVERTED)
-        for now, then in zip(digests, lacking["digest"], strict=True)
-    ]
-    fill(context, stock, lacking.loc[same].assign(excluded="only to compare with"))
-    notes = stock.sketches.notes()
+        digests_now = file_digests(
+            list(lacking["path"]), Folder(preparer.context.study.store) / "digests"
+        )
+    except OSError as error:  # Their bucket cannot be reached from here.
+        digests_now = [error] * len(lacking)
+    digests_then = [digest.removesuffix(INVERTED_SUFFIX) for digest in lacking["digest"]]
+    is_unchanged = [now == then for now, then in zip(digests_now, digests_then, strict=True)]
+    preparer.fill(lacking.loc[is_unchanged].assign(excluded="only to compare with"))
+    notes = thumbnails.notes()
     return files.assign(
-        picture=[notes.get(digest, {}).get("picture") for digest in files["digest"]]
+        pixel_digest=[notes.get(d, {}).get("pixel_digest") for d in files["digest"]]
     )

@@ -1,7 +1,10 @@
-"""What the workers do to fill the store: tasks decode and prepare, and actors embed."""
+"""What the workers do to fill the store: tasks decode and preprocess images, and actors embed them.
 
+PyTorch is imported inside the functions that need it, so the driver and the tasks never load it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -9,111 +12,115 @@ import pyarrow as pa
 
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.errors import InputError, RunError
+from cxr_ray.finished.batches import from_pixels_column, to_pixels_column
+from cxr_ray.imaging.border import border_features
+from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.decode import decode
-from cxr_ray.imaging.frame import frame_features
-from cxr_ray.imaging.guarded import decode_guarded
-from cxr_ray.imaging.likeness import sketch
-from cxr_ray.imaging.limits import UnreadableImage
+from cxr_ray.imaging.file_checks import UnreadableImage
+from cxr_ray.imaging.isolated_decoder import decode_isolated
 from cxr_ray.imaging.lungs import find_lungs
-from cxr_ray.imaging.preparation import prepare_image
-from cxr_ray.imaging.scaling import reduced
-from cxr_ray.stages.batches import pixels_column, pixels_of
-from cxr_ray.study.digests import content_digest
-from cxr_ray.study.places import place
-from cxr_ray.study.settings import Network, Prepare
-from cxr_ray.study.storage import key_of
-from cxr_ray.study.store import Shelf
+from cxr_ray.imaging.preprocessing import Preprocessing
+from cxr_ray.imaging.scaling import shrink
+from cxr_ray.storage.array_cache import ArrayCache
+from cxr_ray.storage.hashing import hash_bytes, hash_values
+from cxr_ray.storage.paths import as_path
+from cxr_ray.study.settings import NetworkSettings
 
-INVERTED = "-inverted"  # ends the digest of a file that its source says to turn round
+INVERTED_SUFFIX = "-inverted"  # It ends the digest of a file that its source says to invert.
 
 
 @dataclass(frozen=True)
-class Stock:
-    """A study's shelves. `sketches` notes a file's `fault`, or its `picture` digest and `lungs`."""
+class ImageCache:
+    """The parts of the store that one study uses."""
 
-    sketches: Shelf
-    frames: Shelf
-    pixels: Shelf
-    embeddings: Shelf
-    prepared: Prepare
-    embedded: Prepare
-    size: int
-    architecture: str
-    precision: str | None  # None if the study has no network of its own
-    guarded: bool = False  # against files that crash the decoder
+    thumbnails: ArrayCache  # Its notes have each file's `pixel_digest`, and the `box` of its lungs.
+    borders: ArrayCache
+    pixels: ArrayCache
+    embeddings: ArrayCache
+    preprocessing: Preprocessing
+    embedding_preprocessing: Preprocessing
 
 
-def prepare_batch(stock: Stock, batch: pa.Table) -> pa.Table:
-    """Store what each row needs, and pass on the pixels of those that need an embedding."""
+@dataclass(frozen=True)
+class PretrainedNetwork:
+    setting: str  # `network` or `embedder`, for messages
+    settings: NetworkSettings
+    weights: bytes | None
+
+
+def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> pa.Table:
+    """Store what each row lacks. It has a flag for each of `cache`'s four kinds of array.
+
+    Returns each row's `digest`, the `fault` of a file that cannot be decoded, and the `pixels` of
+    an image that needs an embedding.
+    """
     cv2.setNumThreads(1)
-    rows, alike = batch.to_pylist(), stock.embedded.of_pixels == stock.prepared.of_pixels
-    stored = [
-        row["digest"]
-        for row in rows
-        if alike and not (row["sketch"] or row["frame"] or row["pixels"])
-    ]
-    to_embed = dict(zip(stored, stock.pixels.get(stored)[:], strict=True)) if stored else {}
-    sketches, frames, pixels = {}, {}, {}
-    notes: dict[str, Any] = {}
-    for row in rows:
-        if (digest := row["digest"]) in to_embed:
-            continue
+    rows = batch.to_pylist()
+    embeds_stored_pixels = cache.embedding_preprocessing == cache.preprocessing
+    to_embed = {}
+    if embeds_stored_pixels:  # A file that needs only its embedding is not decoded again.
+        ready = [r["digest"] for r in rows if not (r["thumbnails"] or r["borders"] or r["pixels"])]
+        to_embed = dict(zip(ready, cache.pixels.get(ready)[:], strict=True)) if ready else {}
+    thumbnails, notes, borders, pixels, faults = {}, {}, {}, {}, {}
+    for row in [row for row in rows if row["digest"] not in to_embed]:
+        digest = row["digest"]
         try:
-            image = read_listed(row["path"], digest, row["inverted"], stock.guarded)
+            image = read_listed_file(row["path"], digest, isolate_decoder)
         except UnreadableImage as error:
-            notes[digest] = {"fault": str(error)}
+            faults[digest] = str(error)
             continue
-        small = reduced(image)
-        lungs = find_lungs(small)
-        if row["sketch"]:
-            sketches[digest] = sketch(small, lungs)
-            notes[digest] = {"picture": key_of(image.shape, image), "lungs": lungs.crop}
-        if row["frame"]:
-            frames[digest] = frame_features(small, lungs)
+        small = shrink(image)
+        lungs = find_lungs(small, cache.preprocessing.crop_version)
+        if row["thumbnails"]:
+            thumbnails[digest] = lung_thumbnail(small, lungs)
+            notes[digest] = {
+                "pixel_digest": hash_values(image.shape, image),
+                "box": lungs.crop_box(),
+            }
+        if row["borders"]:
+            borders[digest] = border_features(small, lungs)
         if row["pixels"]:
-            pixels[digest] = prepare_image(image, lungs, stock.prepared, stock.size)
-        if row["embedding"] and alike and row["pixels"]:
+            pixels[digest] = cache.preprocessing.apply(image, lungs)
+        if row["embeddings"] and row["pixels"] and embeds_stored_pixels:
             to_embed[digest] = pixels[digest]
-        elif row["embedding"]:
-            to_embed[digest] = prepare_image(image, lungs, stock.embedded, stock.size)
-    for shelf, arrays in ((stock.pixels, pixels), (stock.frames, frames)):
-        if arrays:
-            shelf.put(list(arrays), np.stack(list(arrays.values())))
-    if notes:
-        stock.sketches.put(list(sketches), np.array(list(sketches.values()), np.uint8), notes)
-    column = pixels_column([to_embed.get(row["digest"]) for row in rows])
-    return pa.table({"digest": batch["digest"], "pixels": column})
+        elif row["embeddings"]:
+            to_embed[digest] = cache.embedding_preprocessing.apply(image, lungs)
+    cache.pixels.put(pixels)
+    cache.borders.put(borders)
+    cache.thumbnails.put(thumbnails, notes)
+    digests = batch["digest"].to_pylist()
+    fault_column = pa.array(list(map(faults.get, digests)), pa.string())
+    pixels_column = to_pixels_column(list(map(to_embed.get, digests)))
+    return pa.table({"digest": batch["digest"], "fault": fault_column, "pixels": pixels_column})
 
 
-def read_listed(path: str, digest: str, inverted: bool, guarded: bool = False) -> np.ndarray:
-    data = place(path).read_bytes()
-    if content_digest(data) != digest.removesuffix(INVERTED):
+def read_listed_file(path: str, digest: str, isolate_decoder: bool = False) -> np.ndarray:
+    data = as_path(path).read_bytes()
+    if hash_bytes(data) != digest.removesuffix(INVERTED_SUFFIX):
         raise RunError(f"{path} changed while it was being prepared; run the command again")
-    image = decode_guarded(data) if guarded else decode(data)
-    return 255 - image if inverted else image
-
-
-# PyTorch is imported only below, so that the driver and the decoding tasks never load it.
+    image = decode_isolated(data) if isolate_decoder else decode(data)
+    return 255 - image if digest.endswith(INVERTED_SUFFIX) else image
 
 
 def try_networks(
-    networks: dict[str, tuple[Network, bytes | None, list[int]]], precision: str, device: str
-) -> tuple[str, str]:
-    """Each by its setting, with its weights and its image sizes.
-
-    Gives the hardware's precision, and its description.
-    """
-    from cxr_ray.learning.densenet import SHAPES
+    trials: Sequence[tuple[PretrainedNetwork, list[int]]], precision: str, device: str
+) -> str:
+    """Check that each network takes its weights and its image sizes. Returns the precision."""
+    from cxr_ray.learning.classifier import Classifier
+    from cxr_ray.learning.densenet import DENSENETS
     from cxr_ray.learning.hardware import Hardware
     from cxr_ray.learning.inference import logits
-    from cxr_ray.learning.network import pretrained
 
     hardware = Hardware.detect(precision, device)
-    for name, (settings, weights, sizes) in networks.items():
+    for pretrained, sizes in trials:
+        name, settings = pretrained.setting, pretrained.settings
         try:
-            network = pretrained(settings.architecture, weights, 1, hardware)
-            for size in () if settings.architecture in SHAPES else sizes:
-                logits(network, np.zeros((1, size, size), np.uint8), size)
+            network = Classifier(settings.architecture, 1, hardware).load_backbone(
+                pretrained.weights
+            )
+            if settings.architecture not in DENSENETS:  # DenseNet takes any size.
+                for size in sizes:
+                    logits(network, np.zeros((1, size, size), np.uint8), size)
         except InputError as error:
             raise InputError(f"{name}.weights: {settings.weights}: {error}") from None
         except (AssertionError, RuntimeError) as error:
@@ -121,25 +128,31 @@ def try_networks(
                 f"{name}: {settings.architecture} fails here or at this size ({error}). "
                 "If it takes one size only, set train.size to that, and train.grow_from to 1."
             ) from None
-    return hardware.precision, str(hardware)
+    return hardware.precision
 
 
-class Embedder:
-    def __init__(self, setup: tuple[Stock, bytes | None], placement: Placement) -> None:
+class EmbeddingActor:
+    def __init__(
+        self, placement: Placement, cache: ImageCache, embedder: PretrainedNetwork, precision: str
+    ) -> None:
         import torch
 
+        from cxr_ray.learning.classifier import Classifier
         from cxr_ray.learning.hardware import Hardware
-        from cxr_ray.learning.network import pretrained
 
         torch.set_num_threads(placement.threads)
-        self.stock, weights = setup
-        hardware = Hardware.detect(self.stock.precision or "auto", placement.device)
-        self.network = pretrained(self.stock.architecture, weights, 1, hardware)
+        self._cache = cache
+        self._network = Classifier(
+            embedder.settings.architecture, 1, Hardware.detect(precision, placement.device)
+        )
+        self._network.load_backbone(embedder.weights)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         from cxr_ray.learning.inference import embeddings
 
-        if digests := batch.drop_null()["digest"].to_pylist():
-            embeddings_BD = embeddings(self.network, pixels_of(batch), self.stock.size)
-            self.stock.embeddings.put(digests, embeddings_BD.numpy())
-        return batch.select(["digest"])
+        if digests := batch.filter(batch["pixels"].is_valid())["digest"].to_pylist():
+            size = self._cache.preprocessing.size
+            embeddings_BD = embeddings(self._network, from_pixels_column(batch), size).numpy()
+            self._cache.embeddings.put(dict(zip(digests, embeddings_BD, strict=True)))
+        hardware = pa.repeat(str(self._network.hardware), len(batch))
+        return batch.drop_columns("pixels").append_column("hardware", hardware)

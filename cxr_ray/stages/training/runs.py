@@ -1,68 +1,104 @@
-"""What one training run is given, and where it leaves its results."""
+"""A study's training runs: one for each repeat, fold and seed. Each is stored under its own key."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from cxr_ray.cohort.cohort import Cohort
+from cxr_ray.cluster.placement import TrainingDemand
+from cxr_ray.cohort.cohort import Cohort, Role
+from cxr_ray.cohort.splits import Fold
 from cxr_ray.evaluation.predictions import RunId
-from cxr_ray.study.folder import CHECKPOINTS, RUNS
+from cxr_ray.learning.schedule import Epoch, best_epoch
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.runner import Context, Stage
+from cxr_ray.storage.array_cache import ArrayCache
+from cxr_ray.storage.folder import Manifest
+from cxr_ray.storage.hashing import hash_values
 from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Folder, Manifest
-from cxr_ray.study.store import Shelf
+
+# It follows no stage. Its key has the images themselves, so more seeds or repeats keep old runs.
+RUN = Stage(
+    "run",
+    version=1,
+    settings=(
+        "task.kind",
+        "task.classes",
+        "network.architecture",
+        "train",
+        "split.seed",
+        "split.protocol",
+    ),
+    ignored_settings=("train.seeds",),
+)
+# A run's memory on the CPU is PyTorch itself, and what DenseNet-121 keeps for the backward pass.
+BASE_MEMORY = 1.2e9
+MEMORY_PER_PIXEL = 3000
 
 
-@dataclass(frozen=True)
-class Run:
+class TrainingRun(NamedTuple):
     id: RunId
-    key: str  # of all that decides its result, so that --update keeps the runs it does not affect
+    key: str
     train_rows: np.ndarray
     val_rows: np.ndarray
     test_rows: np.ndarray
 
     @property
-    def manifest(self) -> str:
-        return f"{RUNS}/{self.key}.json"
+    def name(self) -> str:
+        """Its name in the run folder."""
+        return f"runs/{self.key}"
 
     @property
-    def scores(self) -> str:
-        return f"{RUNS}/{self.key}.npy"
-
-    @property
-    def model(self) -> str:
+    def model_file(self) -> str:
         return f"models/{self.id}.safetensors"
-
-    @property
-    def checkpoints(self) -> str:
-        return f"{CHECKPOINTS}/{self.key}"
 
 
 @dataclass(frozen=True)
-class Grid:
-    """All that the workers need, sent to each node once."""
+class TrainingData:
+    """What all the runs of a study have in common. It is sent to each node once."""
 
     study: Study
     weights: bytes | None
-    files: Folder
-    pixels: Shelf
+    pixels: ArrayCache
     digests: tuple[str, ...]
     cohort: Cohort
-    key: str  # of what its runs have in common
-    runs: list[Run]
 
 
-class Conditions(NamedTuple):
-    """What finished runs record of their training, beyond the settings."""
+def common_key(context: Context, prepared: PreparedImages) -> str:
+    """A key of all that decides a run's model, except for its fold and its seed."""
+    images = (list(prepared.used["pixel_digest"]), prepared.preparer.preprocessing)
+    labels_and_sites = (prepared.cohort.labels_NC, prepared.cohort.sites_N)
+    return RUN.key(
+        context, images, *labels_and_sites, context.weights, asdict(context.study.recipe)
+    )
 
-    hardware: list[str]
-    within_sources: bool  # the epochs were chosen by the loss within sources
-    calibrated: bool
 
-    @classmethod
-    def of(cls, manifests: list[Manifest]) -> "Conditions":
-        return cls(
-            sorted({manifest["hardware"] for manifest in manifests}),
-            any(manifest.get("within_sources", False) for manifest in manifests),
-            all(manifest["format"] > 1 for manifest in manifests),
-        )
+def plan_runs(folds: list[Fold], seeds: int, common: str) -> list[TrainingRun]:
+    runs = []
+    for fold in folds:
+        masks = (fold.selection.selected_N, fold.roles_N == Role.val, fold.roles_N == Role.test)
+        rows = [np.flatnonzero(mask_N) for mask_N in masks]
+        for seed in range(seeds):
+            run_id = RunId(fold.repeat, fold.number, seed)
+            key = hash_values(common, run_id, fold.roles_N, fold.selection.selected_N)
+            runs.append(TrainingRun(run_id, key, *rows))
+    return runs
+
+
+def training_demand(study: Study) -> TrainingDemand:
+    pixels = study.recipe.batch_size * study.train.size**2
+    return TrainingDemand(BASE_MEMORY + MEMORY_PER_PIXEL * pixels, pixels)
+
+
+def history_table(manifests: dict[RunId, Manifest]) -> pd.DataFrame:
+    """The table of history.csv."""
+    rows = []
+    for run_id, manifest in manifests.items():
+        epochs = [Epoch(*values) for values in manifest["history"]]
+        best = best_epoch(epochs)
+        for number, epoch in enumerate(epochs, start=1):
+            rows.append(
+                {**run_id._asdict(), "epoch": number, **epoch._asdict(), "kept": epoch is best}
+            )
+    return pd.DataFrame(rows)

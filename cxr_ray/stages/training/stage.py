@@ -1,186 +1,130 @@
-"""Train: the grid of folds, repeats and seeds."""
+"""The stage `train`: train the missing runs, and write predictions.parquet and history.csv."""
 
-from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-
-from cxr_ray.cluster.placement import Placement, TrainingDemand
-from cxr_ray.cohort.folds import Splits
-from cxr_ray.cohort.splits import Role
+from cxr_ray.cluster.placement import Placement
+from cxr_ray.cohort.splits import Fold
 from cxr_ray.errors import RunError
-from cxr_ray.evaluation.decisions import calls
-from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_table
-from cxr_ray.imaging.preparation import IMAGING_VERSION
-from cxr_ray.learning.schedule import Epoch, best_epoch
-from cxr_ray.stages.context import Context
-from cxr_ray.stages.preparing.stage import Prepared
-from cxr_ray.stages.survey import recipe_of
-from cxr_ray.stages.training.runs import Conditions, Grid, Run
-from cxr_ray.study.folder import CHECKPOINTS, HISTORY, PREDICTIONS, RUNS, RunFolder
-from cxr_ray.study.formats import for_key
-from cxr_ray.study.settings import Study
-from cxr_ray.study.storage import Manifest, key_of
+from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_to_parquet
+from cxr_ray.evaluation.thresholds import decide
+from cxr_ray.model_file import read_metadata, with_metadata
+from cxr_ray.report.tables import count_of
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
+from cxr_ray.stages.training import runs as planning
+from cxr_ray.stages.training.runs import TrainingData, TrainingRun
+from cxr_ray.storage.folder import Manifest
+from cxr_ray.storage.tables import from_npy, to_csv
+from cxr_ray.study.layout import HISTORY, PREDICTIONS, run_manifests
+from cxr_ray.study.old_formats import upgrade_run
+from cxr_ray.study.run_folder import RunFolder
 
-# A run's memory on the CPU: PyTorch itself, and what DenseNet-121 keeps for the backward pass.
-BASE_MEMORY, MEMORY_PER_PIXEL = 1.2e9, 3000
-
-
-@dataclass(frozen=True)
-class Trained:
-    predictions: list[Predictions]
-    history: pd.DataFrame
-    conditions: Conditions
-    key: str
-    models: list[list[str]]  # the files that gave each of the predictions
+TRAIN: Stage = Stage("train", version=1, after=("prepare", "select"))
 
 
-def train(context: Context, prepared: Prepared, splits: Splits) -> Trained:
-    study, folder, files = context.study, context.folder, context.folder.files
-    common = _common_key(context, prepared)
-    runs = _plan(study, splits, common)
-    key = key_of(splits.key, [run.key for run in runs])
-    finished = folder.finished("train", key)
-    _prune(folder, runs)
-    if pending := [number for number, run in enumerate(runs) if not files.committed(run.manifest)]:
-        finished = None
-        folder.discard_from("train")
-        _run(context, prepared, runs, pending, common)
+def train(context: Context, prepared: PreparedImages, folds: list[Fold]) -> list[TrainingRun]:
+    study, folder = context.study, context.folder
+    common_key = planning.common_key(context, prepared)
+    runs = planning.plan_runs(folds, study.train.seeds, common_key)
+    if run_manifests(folder.published).keys() - {run.name for run in runs}:
+        folder.outdate("holds runs from other settings, images, weights or versions")
+    if missing := [run for run in runs if not folder.find(run.name, run.key)]:
+        # Models that are averaged must name the same study, also if an older version made some.
+        finished = list(run_manifests(folder.current).values())
+        _train_runs(
+            context, prepared, runs, missing, finished[0]["study_id"] if finished else common_key
+        )
 
-    manifests = [files.manifest(run.manifest) or {} for run in runs]
-    for manifest in manifests:
-        context.terminal.device("Training", manifest["hardware"])
-    predictions = []
-    for run, manifest in zip(runs, manifests, strict=True):
-        scores_NC = files.read_array(run.scores)
-        labels_NC = prepared.cohort.labels_NC[run.test_rows]
-        called_NC = calls(scores_NC, manifest["thresholds"], study.task.kind == "multiclass")
-        predictions.append(Predictions(run.id, run.test_rows, labels_NC, scores_NC, called_NC))
-    history = _history(runs, manifests)
-    if not finished:
-        files.delete(CHECKPOINTS)  # those of a worker that was lost just after its result
-        table = predictions_table(predictions, prepared.image_ids, study.classes)
-        files.write_table(PREDICTIONS, table)
-        files.write_csv(HISTORY, pa.Table.from_pandas(history))
-        folder.finish("train", key, [PREDICTIONS, HISTORY])
-    models = [[files.at(run.model)] for run in runs]
-    return Trained(predictions, history, Conditions.of(manifests), key, models)
+    manifests = manifests_of(folder, runs)
+    for manifest in manifests.values():
+        context.terminal.note_device("Training", manifest["hardware"])
+    scores_files = [
+        next(f for f in manifests[run.id]["files"] if f.endswith(".npy")) for run in runs
+    ]
 
+    def make() -> StageOutput:
+        predictions = []
+        for run, file in zip(runs, scores_files, strict=True):
+            scores_NC = from_npy(folder.read(run.name, file))
+            predicted_NC = decide(
+                scores_NC, manifests[run.id]["thresholds"], study.task.kind == "multiclass"
+            )
+            labels_NC = prepared.cohort.labels_NC[run.test_rows]
+            predictions.append(
+                Predictions(run.id, run.test_rows, labels_NC, scores_NC, predicted_NC)
+            )
+        table = predictions_to_parquet(predictions, prepared.image_ids, study.classes)
+        return StageOutput({PREDICTIONS: table, HISTORY: to_csv(planning.history_table(manifests))})
 
-def training_demand(study: Study) -> TrainingDemand:
-    pixels = recipe_of(study).batch_size * study.train.size**2
-    return TrainingDemand(BASE_MEMORY + MEMORY_PER_PIXEL * pixels, pixels)
-
-
-def _common_key(context: Context, prepared: Prepared) -> str:
-    study = context.study
-    return key_of(
-        prepared.digests,
-        prepared.cohort.labels_NC,
-        context.weights,
-        study.network.architecture,
-        for_key(study.task.model_dump()),
-        study.prepare.of_pixels,
-        IMAGING_VERSION,
-        for_key(study.train.model_dump(exclude={"seeds", "frozen_stages", "grow_from"})),
-        for_key(asdict(recipe_of(study))),
-        study.split.seed,
-    )
-
-
-def _plan(study: Study, splits: Splits, common: str) -> list[Run]:
-    runs = []
-    for fold, roles_N, selected_N in zip(
-        splits.folds, splits.roles_FN, splits.selected_FN, strict=True
-    ):
-        rows = [np.flatnonzero(m) for m in (selected_N, roles_N == Role.val, roles_N == Role.test)]
-        for seed in range(study.train.seeds):
-            run_id = RunId(*fold, seed)
-            runs.append(Run(run_id, key_of(common, run_id, roles_N, selected_N), *rows))
+    # A damaged run is trained again under the same key, and its history then shows that it is new.
+    run_stage(context, TRAIN, make, [(run.key, manifests[run.id]["history"]) for run in runs])
     return runs
 
 
-def _prune(folder: RunFolder, runs: list[Run]) -> None:
-    """Remove the models and checkpoints of runs that are not in the plan."""
-    files, keys = folder.files, {run.key for run in runs}
-    stored = {name.split(".")[0] for part in (RUNS, CHECKPOINTS) for name in (files / part).names()}
-    for key in stored - keys:
-        folder.require_update("holds runs from other settings, images or versions")
-        files.retract(f"{RUNS}/{key}.json")
-        files.delete(f"{RUNS}/{key}.npy")
-        files.delete(f"{CHECKPOINTS}/{key}")
+def manifests_of(folder: RunFolder, runs: list[TrainingRun]) -> dict[RunId, Manifest]:
+    return {run.id: upgrade_run(folder.current[run.name]) for run in runs}
 
 
-def _run(
-    context: Context, prepared: Prepared, runs: list[Run], pending: list[int], key: str
+def store_cautions(folder: RunFolder, runs: list[TrainingRun], cautions: list[str]) -> None:
+    """Write what the audit found into each model's file, so that it goes wherever the file goes."""
+    for run in runs:
+        manifest = folder.current[run.name]
+        if manifest.get("cautions", cautions) != cautions:  # An older version's file is left alone.
+            files = {file: folder.read(run.name, file) for file in manifest["files"]}
+            model = files[run.model_file]
+            files[run.model_file] = with_metadata(
+                model, read_metadata(model) | {"cautions": cautions}
+            )
+            folder.add(run.name, files, **manifest | {"cautions": cautions})
+
+
+def _train_runs(
+    context: Context,
+    prepared: PreparedImages,
+    runs: list[TrainingRun],
+    missing: list[TrainingRun],
+    study_id: str,
 ) -> None:
-    from cxr_ray.cluster.jobs import JobOutcome, JobProgress
+    from cxr_ray.cluster.jobs import JobOutcome, JobProgress  # Ray Tune is slow to import.
     from cxr_ray.cluster.trials import TrialRunner
 
-    study, files = context.study, context.folder.files
-    cluster = context.cluster
+    study, folder, cluster = context.study, context.folder, context.cluster
+    folder.has_worked = True
+    pixels = prepared.load_cache().pixels
+    data = TrainingData(study, context.weights, pixels, tuple(prepared.digests), prepared.cohort)
+    shares_done = [0.0] * len(missing)
+    errors: dict[int, str | None] = {}
 
     def place() -> Placement:
         # On CPUs the number of threads decides the rounding, so it must not change on a resume.
-        count = len(runs) if cluster.device() == "cpu" else len(pending)
-        return cluster.place_training(count, training_demand(study), count, study.resources.workers)
+        count = len(runs) if cluster.device() == "cpu" else len(missing)
+        return cluster.place_training(
+            count, planning.training_demand(study), count, study.resources.workers
+        )
 
-    grid = Grid(
-        study=study,
-        weights=context.weights,
-        files=files,
-        pixels=prepared.stock.pixels,
-        digests=tuple(prepared.digests),
-        cohort=prepared.cohort,
-        key=key,
-        runs=runs,
-    )
-    shares = {number: float(number not in pending) for number in range(len(runs))}
-    title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
-    with context.terminal.bar(title, len(runs), sum(shares.values())) as bar:
-        causes: dict[int, str | None] = {}
+    def on_progress(number: int, progress: JobProgress) -> None:
+        context.terminal.note_device("Training", progress.hardware)
+        bar.advance(progress.share_done - shares_done[number])
+        shares_done[number] = progress.share_done
 
-        def on_progress(number: int, progress: JobProgress) -> None:
-            context.terminal.device("Training", progress.hardware)
-            bar.advance(progress.share_done - shares[number])
-            shares[number] = progress.share_done
+    def on_end(number: int, outcome: JobOutcome) -> None:
+        errors[number] = outcome.error
+        bar.advance(1 - shares_done[number])
 
-        def on_end(number: int, outcome: JobOutcome) -> None:
-            causes[number] = outcome.error
-            bar.advance(1 - shares[number])
-
-        TrialRunner(
-            cluster=cluster,
-            work=_work,
-            shared=grid,
-            place=place,
-            on_progress=on_progress,
-            on_end=on_end,
-        ).run(pending)
-        failed = [number for number in pending if not files.committed(runs[number].manifest)]
-        if failed:
-            cause = causes[failed[0]] or "it left no result; every node must share the run folder"
+    shared = (data, folder.root, study_id, missing)
+    title = f"Training {count_of(len(runs), 'run')}"
+    with context.terminal.progress(title, len(runs), completed=len(runs) - len(missing)) as bar:
+        TrialRunner(cluster, _work, shared, place, on_progress, on_end).run(range(len(missing)))
+        if failed := [n for n, run in enumerate(missing) if not folder.find(run.name, run.key)]:
+            cause = errors[failed[0]] or "it left no result; every node must share the run folder"
             raise RunError(
-                f"{len(failed)} of {len(runs)} runs failed. The first is {runs[failed[0]].id}: "
+                f"{len(failed)} of {len(runs)} runs failed. The first is {missing[failed[0]].id}: "
                 f"{cause}\nFinished runs are kept, and the same command tries the others again."
             )
 
 
-def _work(grid: Grid, number: int, placement: Placement, report: Any) -> None:
-    from cxr_ray.stages.training.one_run import train_one  # only workers import PyTorch
+def _work(shared: Any, number: int, placement: Placement, report: Any) -> None:
+    from cxr_ray.stages.training.worker import train_and_store  # Only workers import PyTorch.
 
-    train_one(grid, number, placement, report)
-
-
-def _history(runs: list[Run], manifests: list[Manifest]) -> pd.DataFrame:
-    rows = []
-    for run, manifest in zip(runs, manifests, strict=True):
-        epochs = [Epoch(*values) for values in manifest["history"]]
-        best = best_epoch(epochs)
-        rows += [
-            {**run.id._asdict(), "epoch": number, **epoch._asdict(), "kept": epoch is best}
-            for number, epoch in enumerate(epochs, start=1)
-        ]
-    return pd.DataFrame(rows)
+    data, root, study_id, runs = shared
+    train_and_store(data, root, study_id, runs[number], placement, report)

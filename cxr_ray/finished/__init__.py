@@ -1,0 +1,1 @@
+"""Reading a finished study's models and tables, for the commands that come after it."""

@@ -1,0 +1,23 @@
+"""Heat maps, drawn over the image that they came from."""
+
+import cv2
+import numpy as np
+
+from cxr_ray.imaging.scaling import Box, box_slices
+
+PEAK_OPACITY = 0.55
+
+
+def to_image_size(heat_HW: np.ndarray, box: Box, shape: tuple[int, ...]) -> np.ndarray:
+    """The heat map of a crop, over the whole image and scaled to a peak of 1."""
+    whole = np.zeros(shape, dtype=np.float32)
+    part = whole[box_slices(box, shape)]
+    part[:] = cv2.resize(heat_HW, part.shape[::-1], interpolation=cv2.INTER_CUBIC).clip(min=0)
+    return whole / (whole.max() or 1)
+
+
+def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The grey image with the heat in colour, as BGR."""
+    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)
+    opacity = PEAK_OPACITY * heat[..., None]
+    return (opacity * colours + (1 - opacity) * image[..., None]).astype(np.uint8)

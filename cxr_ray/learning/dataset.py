@@ -1,0 +1,25 @@
+"""The images that a run trains or validates on."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from cxr_ray.learning.criteria import Targets
+
+
+class Pixels(Protocol):
+    """Square uint8 images, such as an array or memory-mapped shards."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+class Dataset(NamedTuple):
+    pixels: Pixels
+    targets: Targets
+    sites_N: Tensor | None = None  # for the validation loss
+
+    def has_several_sites(self) -> bool:
+        return self.sites_N is not None and len(self.sites_N.unique()) > 1

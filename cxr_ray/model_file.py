@@ -1,0 +1,58 @@
+"""The metadata that we keep in the header of a safetensors file. Reading it needs no PyTorch.
+
+Such a file starts with the header's length in eight bytes, followed by the header as JSON and then
+the tensors.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+METADATA_KEY = "cxr_ray"
+
+
+class ModelMetadata(TypedDict, total=False):
+    """All that prediction needs besides the weights. Users' files have these keys, so they stay."""
+
+    format: int
+    study: str  # the same for all the models that may be averaged
+    run: Sequence[int]  # repeat, fold and seed
+    folds: int
+    architecture: str
+    hidden: int  # the width of a dense layer before the last one, or 0
+    task: str
+    classes: Sequence[str]
+    prepare: dict[str, Any]  # the settings that decide the pixels
+    imaging_version: str  # names the lung crop, in `imaging.lungs.LOCATORS`
+    size: int
+    precision: str
+    calibration: Sequence[Any]  # the fields of `Calibration`
+    thresholds: list[float] | None
+    familiar: Sequence[Any] | None  # the fields of `OutOfDistributionDetector`
+    cautions: list[str]  # what the study's audit holds against the model
+    checksum: str
+
+
+def read_metadata(data: bytes) -> Any:
+    return json.loads(_header(data)["__metadata__"][METADATA_KEY])
+
+
+def with_metadata(data: bytes, metadata: Mapping[str, Any]) -> bytes:
+    """The same tensors with new metadata, to which their checksum is added."""
+    text = json.dumps({**metadata, "checksum": tensor_checksum(data)})
+    header = json.dumps(_header(data) | {"__metadata__": {METADATA_KEY: text}}).encode()
+    header += b" " * (-len(header) % 8)  # The tensors must start at a multiple of eight bytes.
+    return len(header).to_bytes(8, "little") + header + data[_header_end(data) :]
+
+
+def tensor_checksum(data: bytes) -> str:
+    return hashlib.sha256(memoryview(data)[_header_end(data) :]).hexdigest()
+
+
+def _header(data: bytes) -> Any:
+    return json.loads(data[8 : _header_end(data)])
+
+
+def _header_end(data: bytes) -> int:
+    return 8 + int.from_bytes(data[:8], "little")

@@ -1,0 +1,72 @@
+"""Tables that count the images, from those that the sources list to those that are trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cxr_ray.catalog.listing import used_images
+from cxr_ray.catalog.task import label_matrix
+from cxr_ray.cohort.cohort import Cohort, Role
+from cxr_ray.cohort.splits import Fold
+from cxr_ray.evaluation.subgroups import UNKNOWN, subgroup_attributes
+from cxr_ray.report.tables import NO_CLASS
+from cxr_ray.study.settings import Study
+
+
+def by_source(images: pd.DataFrame) -> pd.DataFrame:
+    """A column for each source, with the images listed, left out for each reason, and used."""
+    used = used_images(images)
+    left_out = images.groupby(["excluded", "source"]).size().unstack()
+    rows = {
+        "Listed": images.groupby("source").size(),
+        **{f"Left out: {reason}": counts for reason, counts in left_out.iterrows()},
+        "Used": used.groupby("source").size(),
+        "Patients among those": used.dropna(subset="patient").groupby("source")["group"].nunique(),
+        "Images without a patient id": used["patient"].isna().groupby(used["source"]).sum(),
+    }
+    table = pd.DataFrame(rows).T.fillna(0).astype(int)
+    if len(table.columns) > 1:
+        table["(all)"] = table.sum(axis=1)
+    return table
+
+
+def duplicates(images: pd.DataFrame) -> pd.DataFrame:
+    """Rows are the source of the copy that was left out, and columns that of the one that stays."""
+    left_out = images.dropna(subset="duplicate_of")
+    kept_in = left_out["duplicate_of"].map(images.set_index("image_id")["source"])
+    return pd.crosstab(left_out["source"], kept_in).rename(columns="Kept in {}".format)
+
+
+def by_class(study: Study, images: pd.DataFrame) -> pd.DataFrame:
+    used = used_images(images)
+    labels_NC = label_matrix(used, study.classes)
+    table = pd.DataFrame(index=study.classes)
+    if len(study.sources) > 1:
+        for source in study.sources:
+            table[f"Positive in {source}"] = (labels_NC[used["source"] == source] == 1).sum(axis=0)
+    for title, label in (("Positive", 1), ("Negative", 0), ("Unknown", -1)):
+        table[title] = (labels_NC == label).sum(axis=0)
+    return table
+
+
+def by_subgroup(images: pd.DataFrame) -> pd.DataFrame:
+    attributes = subgroup_attributes(used_images(images))[["sex", "age", "view"]].astype(object)
+    subgroups = attributes.fillna(UNKNOWN).apply(lambda values: f"{values.name}: " + values).stack()
+    return subgroups.value_counts().sort_index().to_frame("Images")
+
+
+def by_role(study: Study, cohort: Cohort, folds: Sequence[Fold]) -> pd.DataFrame:
+    """The images of an average fold. Each is counted once, under its rarest finding."""
+    masks = {"Test": [fold.roles_N == Role.test for fold in folds]}
+    masks["Validation"] = [fold.roles_N == Role.val for fold in folds]
+    if study.select.method != "all":
+        masks["Training part"] = [fold.roles_N == Role.train for fold in folds]
+    if study.select.method == "varpedis":
+        masks["Below threshold"] = [fold.selection.discarded_N for fold in folds]
+    masks["Trained on"] = [fold.selection.selected_N for fold in folds]
+    table = pd.DataFrame(index=[*study.classes, NO_CLASS])
+    for title, masks_FN in masks.items():
+        table[title] = np.bincount(cohort.primary_class_N, np.mean(masks_FN, axis=0), len(table))
+    table = table[table.any(axis=1)]
+    return pd.concat([table, table.sum().to_frame("All images").T])

@@ -1,0 +1,196 @@
+"""A study's design in a line, and its methods as a paragraph for a paper."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cxr_ray import __version__
+from cxr_ray.catalog.listing import used_images
+from cxr_ray.catalog.records import DUPLICATE, NOT_SAMPLED
+from cxr_ray.evaluation.bootstrap import SAMPLE_COUNT
+from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, SITE_LIMIT
+from cxr_ray.recipes import Phase
+from cxr_ray.report.tables import count_of, join_words
+from cxr_ray.storage.folder import Manifest
+from cxr_ray.study.settings import SelectSettings, Study
+
+NETWORK_NAMES = {"densenet121": "DenseNet-121", "tiny": "four-layer DenseNet"}
+OPTIMIZER_NAMES = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
+AUGMENTATION_NAMES = {"degrees": "rotation", "flip": "flips", "shift": "shifts"}
+BASELINE_NAMES = {"random": "at random", "kcenter": "by k-center", "herding": "by herding"}
+METRICS_METHODS = (
+    "Metrics were computed for each run and then averaged, with unknown labels left out. 95% "
+    f"intervals come from {SAMPLE_COUNT:,} bootstrap resamplings of the test patients."
+)
+AUDIT_METHODS = (
+    "To test for shortcuts, cross-validated linear probes predicted each class from the image's "
+    "border with the lungs hidden, and from source, view, age and sex. A class counted as "
+    f"confounded if its source alone gave an AUROC of at least {SITE_LIMIT}, or its border "
+    f"at least {BORDER_LIMIT} within a source. For such a class we report the AUROC over pairs "
+    "from the same source, and only if the paired intervals of its gains over both probes "
+    "lay above 0."
+)
+
+
+def describe_design(study: Study, images: pd.DataFrame) -> str:
+    """For example, `10 runs: 5 folds by patient × 1 repeat × 2 seeds.`"""
+    repeats, seeds = count_of(study.split.repeats, "repeat"), count_of(study.train.seeds, "seed")
+    runs = count_of(study.run_count, "run")
+    return f"{runs}: {_describe_split(study, images)} × {repeats} × {seeds}."
+
+
+def describe_external_test(models: int, used: int, seen: int) -> str:
+    return (
+        f"{models} finished models as one, with their own classes, preparation and thresholds, on "
+        f"{used:,} images. {seen:,} others were left out because training saw them "
+        "or their patients."
+    )
+
+
+def describe_threshold(select: SelectSettings) -> str:
+    if select.quantile is None:
+        return f"threshold of {select.threshold:g}"
+    return f"quantile of {select.quantile:g}"
+
+
+def training_methods(study: Study, images: pd.DataFrame, runs: Sequence[Manifest]) -> str:
+    """`runs` are the manifests of the training runs."""
+    validation = f"{study.split.val:.1%} of the training data served for validation"
+    if study.split.kind == "given":
+        validation += " where a source had no validation part"
+    sentences = [
+        _data_and_preprocessing(study, images),
+        f"We trained {count_of(study.run_count, 'model')}, with {_describe_split(study, images)}.",
+        f"Splits were stratified, and {validation}.",
+        *_selection(study.select),
+        *_training(study, runs),
+    ]
+    if study.split.searched:
+        sentences.append("Settings were chosen by a search whose patients were never tested on.")
+    return " ".join(sentences)
+
+
+def external_test_methods(study: Study, images: pd.DataFrame, models: int) -> str:
+    return (
+        f"{_data_and_preprocessing(study, images)} The {models} finished {_network_name(study)} "
+        "models of an earlier study were applied unchanged, with their probabilities averaged and "
+        "their thresholds frozen. Patients and duplicate images from that study's training were "
+        "left out."
+    )
+
+
+def analysis_methods(study: Study, has_test_set: bool) -> str:
+    sentences = [METRICS_METHODS] if has_test_set else []
+    if has_test_set and study.audit.enabled:
+        sentences.append(AUDIT_METHODS)
+    return " ".join([*sentences, f"The analysis used cxr-ray {__version__}."])
+
+
+def _describe_split(study: Study, images: pd.DataFrame) -> str:
+    """It says "by patient" only if that is true."""
+    split = study.split
+    unit = (
+        "by patient"
+        if used_images(images)["patient"].notna().all()
+        else "with some patients unknown"
+    )
+    if split.protocol == "paper":
+        unit = "by image after selection, so that a patient can be in both training and test"
+    return {
+        "folds": f"{split.folds} folds {unit}",
+        "given": "the sources' own split",
+        "source": f"{join_words(split.test)} held out",
+        "rest": "the patients set aside from a search as the test set",
+        "all": "all the data, with no test set",
+    }[split.kind]
+
+
+def _network_name(study: Study) -> str:
+    return NETWORK_NAMES.get(study.network.architecture, study.network.architecture)
+
+
+def _data_and_preprocessing(study: Study, images: pd.DataFrame) -> str:
+    used = used_images(images)
+    sources = ", ".join(f"{name}: {n:,}" for name, n in used.groupby("source").size().items())
+    anonymous = used["patient"].isna().sum()
+    patients = used.dropna(subset="patient")["group"].nunique()
+    whose = f"of {patients:,} patients" if patients else "without patient ids"
+    if patients and anonymous:
+        whose += f", and {anonymous:,} of them without a patient id"
+    reasons = images["excluded"].dropna()
+    text = (
+        f"We used {len(used):,} frontal chest radiographs ({sources}) {whose}, for a "
+        f"{study.task.kind} task with {count_of(len(study.classes), 'class')}. Of {len(images):,} "
+        f"listed images, {len(reasons):,} were left out, {(reasons == DUPLICATE).sum():,} of them "
+        "as duplicates."
+    )
+    if (reasons == NOT_SAMPLED).any():
+        text += " A random subset was drawn by class, so prevalence is not natural."
+    steps = {
+        "cropped to the lungs where a locator network found them": study.prepare.crop == "lungs",
+        f"scaled to {study.train.size} × {study.train.size} pixels": True,
+        "cleared of burnt-in markers by inpainting": study.prepare.remove_markers,
+        "stretched to the full range of grey": study.prepare.normalise,
+        "equalised with CLAHE": study.prepare.clahe,
+    }
+    return f"{text} Images were {join_words([step for step, done in steps.items() if done])}."
+
+
+def _selection(select: SelectSettings) -> list[str]:
+    if select.method == "all":
+        return []
+    how = BASELINE_NAMES.get(select.method) or (
+        f"by VarPEDIS ({select.similarity} similarity, prototype: {select.centroids} × "
+        f"{select.prototype}, a {describe_threshold(select)}, {select.buckets} buckets)"
+    )
+    classes = (
+        f"each class of over {select.size_kept_whole}" if select.size_kept_whole else "each class"
+    )
+    return [f"Up to {select.per_class} training images from {classes} were selected {how}."]
+
+
+def _training(study: Study, runs: Sequence[Manifest]) -> list[str]:
+    recipe = study.recipe
+    network = _network_name(study)
+    if recipe.hidden:
+        network += f" with dropout of {recipe.dropout} and a dense layer of {recipe.hidden}"
+    start = "random" if study.network.weights == "random" else "pretrained"
+    phases = ", and then ".join(map(_phase, recipe.phases))
+    changes = [
+        AUGMENTATION_NAMES.get(k, k) for k, size in vars(recipe.augmentation).items() if size
+    ]
+    sentences = [
+        f"A {network} was trained from {start} weights, "
+        f"in batches of {recipe.batch_size}: {phases}.",
+        f"Images were augmented with random {join_words(changes)}.",
+    ]
+    weightings = {
+        "by inverse class size": study.train.class_weights,
+        "by a constant per class": study.train.class_constants,
+        "to make the source independent of the label where it had both": study.train.source_weights,
+    }
+    if used := [weighting for weighting, is_used in weightings.items() if is_used]:
+        sentences.append(f"The loss was weighted {join_words(used)}.")
+    loss = "validation loss"
+    if any(run["within_sources"] for run in runs):
+        loss += (
+            " after fitting an offset per source, or the last epoch if no source's validation "
+            "images had both labels of a class"
+        )
+    sentences.append(f"Each run kept the epoch with the lowest {loss}.")
+    if all(run["calibrated"] for run in runs):
+        sentences.append("Probabilities were calibrated on the validation images.")
+    if study.task.kind == "multilabel":
+        sentences.append("Thresholds maximised Youden's index on the validation images.")
+    return sentences
+
+
+def _phase(phase: Phase) -> str:
+    layers = (
+        f"all layers after stage {phase.frozen_stages}" if phase.frozen_stages else "all layers"
+    )
+    trained = "the head" if phase.trains == "head" else layers
+    epochs = f"up to {phase.epochs}" if phase.patience else phase.epochs
+    rate = f"{'in one cycle up to' if phase.one_cycle else 'at'} a rate of {phase.learning_rate:g}"
+    sizes = " and growing image sizes" if phase.first_scale < 1 else ""
+    return f"{trained} for {epochs} epochs with {OPTIMIZER_NAMES[phase.optimizer]} {rate}{sizes}"

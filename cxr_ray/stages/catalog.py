@@ -1,0 +1,172 @@
+"""The first step, which needs no Ray: list the images, fill in defaults and check the study."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cxr_ray.catalog import task
+from cxr_ray.catalog.findings import resolve_finding
+from cxr_ray.catalog.listing import list_images, require_files, used_images
+from cxr_ray.catalog.records import NOT_SAMPLED
+from cxr_ray.cohort.cohort import Cohort, given_roles, sample_by_class, site_numbers
+from cxr_ray.cohort.splits import require_enough_groups
+from cxr_ray.errors import InputError
+from cxr_ray.recipes import default_recipe
+from cxr_ray.study.settings import RECIPE_SETTINGS, Study, TaskSettings
+
+
+class Catalog(NamedTuple):
+    study: Study  # with every default settled
+    images: pd.DataFrame
+    usable_count: int  # It decides the defaults of the recipe.
+
+
+def catalog_study(study: Study, has_own_classes: bool = True) -> Catalog:
+    """A test of finished models has their classes, whether or not its sources name them."""
+    given_classes = () if has_own_classes else study.classes
+    images = list_images(study.sources, given_classes, study.task.kind == "multiclass")
+    usable_count = int(images["excluded"].isna().sum())
+    study = settle_defaults(
+        study, given_classes or task.choose_classes(images, study.task), usable_count
+    )
+    images = restrict_to_task(images, study.task)
+    # An image that is listed twice has two ids, but it has one name and so one group.
+    images["group"] = patient_keys(images.assign(image_id=images["source"] + "/" + images["name"]))
+    if study.split.kind == "given":
+        _check_given_roles(study, images)
+        has_no_role = images["excluded"].isna() & images["given_role"].isna()
+        images.loc[has_no_role, "excluded"] = "not in the given split"
+    elif study.split.kind == "source":
+        images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
+    return Catalog(study, images, usable_count)
+
+
+def settle_defaults(study: Study, classes: tuple[str, ...], usable_count: int) -> Study:
+    """Fill in every setting that is left to the data or to the recipe."""
+    recipe = default_recipe(study.train.recipe, usable_count, study.network.weights != "random")
+    recipe = recipe.adjusted(**study.train.model_dump(include=RECIPE_SETTINGS))
+    workers = study.resources.workers
+    if recipe.batch_size < 2 * workers:
+        raise InputError(
+            f"resources.workers: {workers} workers need a train.batch_size of at least "
+            f"{2 * workers}, since they share each batch"
+        )
+    constants = {}
+    for name, constant in study.train.class_constants.items():
+        name = resolve_finding(name, classes, "train.class_constants")
+        if name not in classes:
+            raise InputError(f"train.class_constants: {name!r} is no class of this study")
+        constants[name] = constant
+    values = study.model_dump()
+    values["task"]["classes"] = classes
+    values["prepare"]["size"] = study.stored_size
+    values["train"] |= {
+        "epochs": recipe.phases[-1].epochs,
+        "learning_rate": recipe.phases[-1].learning_rate,
+        "batch_size": recipe.batch_size,
+        "frozen_stages": recipe.phases[-1].frozen_stages,
+        "grow_from": recipe.phases[-1].first_scale,
+        "class_constants": constants,
+    }
+    if study.train.class_weights is None:
+        values["train"]["class_weights"] = recipe.class_weights
+    for name, source in values["sources"].items():
+        source["kind"] = source["kind"] or name
+    return Study.model_validate(values)
+
+
+def patient_keys(images: pd.DataFrame) -> pd.Series:
+    """`source/patient`, or `source#image` for an image without a patient id."""
+    by_patient = images["source"] + "/" + images["patient"].astype("str").fillna("").str.casefold()
+    return by_patient.where(
+        images["patient"].notna(), images["image_id"].str.replace("/", "#", n=1)
+    )
+
+
+def restrict_to_task(images: pd.DataFrame, settings: TaskSettings) -> pd.DataFrame:
+    """Leave out what the task cannot use, and what a subset by class does not draw."""
+    images = task.exclude_outside_task(images, settings)
+    usable = images[images["excluded"].isna()]
+    if len(usable) and (settings.balance or settings.most_per_class):
+        labels_NC = task.label_matrix(usable, settings.classes or ())
+        names_N = usable["name"].to_numpy()
+        sampled_N = sample_by_class(labels_NC, names_N, settings.balance, settings.most_per_class)
+        images.loc[usable.index[~sampled_N], "excluded"] = NOT_SAMPLED
+    return images
+
+
+def require_trainable(study: Study, images: pd.DataFrame) -> None:
+    require_files(images, study.sources)
+    task.require_learnable(images, study.task)
+    require_enough_groups(make_cohort(study, images), study.split)
+    if study.split.kind == "source":
+        try:
+            task.require_learnable(images[images["given_role"] == "train"], study.task)
+        except InputError as error:
+            raise InputError(f"without {', '.join(study.split.test)}, {error}") from None
+
+
+def require_testable(study: Study, images: pd.DataFrame) -> None:
+    require_files(images, study.sources)
+    if images["excluded"].notna().all():
+        reasons = "; ".join(f"{n:,} {why}" for why, n in images["excluded"].value_counts().items())
+        raise InputError(f"no image is left to test {', '.join(study.classes)} on: {reasons}")
+
+
+def make_cohort(study: Study, images: pd.DataFrame) -> Cohort:
+    used = used_images(images)
+    return Cohort(
+        labels_NC=task.label_matrix(used, study.classes),
+        groups_N=pd.factorize(used["group"], sort=True)[0],
+        sources_N=pd.factorize(used["source"], sort=True)[0],
+        given_roles_N=given_roles(used),
+        sites_N=site_numbers(used),
+        searched_N=used["group"].isin(_searched_groups(study, images)).to_numpy(),
+    )
+
+
+def _searched_groups(study: Study, images: pd.DataFrame) -> set[str]:
+    """The groups of the patients that a search saw."""
+    if not study.split.searched:
+        return set()
+    searched = images[patient_keys(images).isin(study.split.searched)]
+    sources_of_search = {re.split("[/#]", key)[0] for key in study.split.searched}
+    gone = sources_of_search - set(searched["source"])
+    # If one source has gone and another has come, it was probably renamed and has the same people.
+    if gone and set(study.sources) - set(searched["source"]):
+        raise InputError(
+            f"split.searched has patients of {', '.join(sorted(gone))}, and no source has them. "
+            "Give the sources the names that they had in the search, or for other patients set "
+            "split.searched=null."
+        )
+    return set(searched["group"])
+
+
+def _check_given_roles(study: Study, images: pd.DataFrame) -> None:
+    usable = images[images["excluded"].isna()]
+    for source, roles in usable.groupby("source")["given_role"]:
+        if roles.isna().all():
+            raise InputError(
+                f"split.kind is given, but source {source} gives no split. NIH needs its "
+                "train_val_list.txt and test_list.txt, a table a `split` column, and folders "
+                "train/ and test/."
+            )
+    assigned = usable.dropna(subset="given_role")
+    if len(invalid := assigned[given_roles(assigned) < 0]):
+        row = invalid.iloc[0]
+        raise InputError(
+            f"{row.location}: the split is {row.given_role!r}; write train, val or test"
+        )
+    # A user can correct a table. In other sources, a patient with two roles keeps only the later.
+    tables = [name for name, source in study.sources.items() if source.kind == "table"]
+    assigned = assigned[assigned["source"].isin(tables)]
+    first = assigned.groupby("group")[["given_role", "location"]].transform("first")
+    if len(conflicts := assigned[assigned["given_role"] != first["given_role"]]):
+        row, other = conflicts.iloc[0], first.loc[conflicts.index[0]]
+        raise InputError(
+            f"{row.location}: patient {row.patient or row['name']} is in {row.given_role} here and "
+            f"in {other.given_role} at {other.location}. Give a patient one role, or use "
+            "split.kind: folds."
+        )

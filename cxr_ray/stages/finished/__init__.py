@@ -1,1 +1,0 @@
-"""A finished study's models and tables, for whatever comes after it."""

@@ -1,0 +1,179 @@
+"""Choosing the images that the report shows, and getting their heat maps and nearest neighbours."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from cxr_ray.cluster.calls import iterate_in_worker
+from cxr_ray.cohort.similarity import nearest_rows
+from cxr_ray.evaluation.predictions import Predictions, RunId
+from cxr_ray.finished.models import open_models
+from cxr_ray.imaging.heat_maps import overlay, to_image_size
+from cxr_ray.imaging.scaling import WHOLE_IMAGE, to_square
+from cxr_ray.report.page import TILE_SIZE, Gallery, Tile, TileRow
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.preparing.workers import read_listed_file
+from cxr_ray.stages.runner import Context
+from cxr_ray.stages.score_source import ScoreSource
+from cxr_ray.storage.array_cache import CachedArrays
+
+MAX_CLASSES = 20  # This keeps the page well under 15 MB.
+CASES_OF_EACH_OUTCOME = 2
+CLEANING_EXAMPLES = 6
+MAX_DUPLICATES = 200
+OUTCOMES = {"Found": (1, True), "Missed": (1, False), "False alarm": (0, True)}  # label, prediction
+LABEL_NAMES = {1: "positive", 0: "negative", -1: "unknown"}
+CROP_COLOUR = (0, 200, 255)
+
+
+class Case(NamedTuple):
+    column: int
+    outcome: str
+    run: RunId
+    row: int
+    score: float
+
+
+class GalleryBuilder:
+    def __init__(self, context: Context, prepared: PreparedImages, source: ScoreSource) -> None:
+        self._context = context
+        self._prepared = prepared
+        self._source = source
+        self._pixels = prepared.load_cache().pixels.get(prepared.digests)
+
+    def build(
+        self, runs: list[Predictions], classes: dict[str, int], selection: dict[str, pd.DataFrame]
+    ) -> Gallery:
+        copies = self._prepared.images.dropna(subset="duplicate_of")[:MAX_DUPLICATES]
+        cases = [
+            c
+            for column in islice(classes.values(), MAX_CLASSES)
+            for c in self._choose_cases(runs, column)
+        ]
+        return Gallery(
+            cases=self._case_tiles(cases) if cases else {},
+            selection={
+                name: self._selection_tiles(selection[name])
+                for name in islice(selection, MAX_CLASSES)
+            },
+            cleaning=self._cleaning_tiles(),
+            duplicates=list(zip(copies["image_id"], copies["duplicate_of"], strict=True)),
+        )
+
+    def _tile(self, row: int, title: str) -> Tile:
+        pixels = to_square(self._pixels[[row]][0], TILE_SIZE)
+        return Tile(pixels, title, self._prepared.used["image_id"][row])
+
+    def _selection_tiles(self, candidates: pd.DataFrame) -> list[TileRow]:
+        """The two least typical images that were left out, and a range of four kept ones."""
+        ranked = candidates.sort_values("similarity")
+        kept = ranked[ranked["selected"]]
+        evenly_spaced = np.unique(np.linspace(0, len(kept) - 1, min(4, len(kept))).astype(int))
+        tiles = []
+        for image in pd.concat(
+            [ranked[~ranked["selected"]][:2], kept.iloc[evenly_spaced]]
+        ).itertuples():
+            fate = "Kept" if image.selected else "Discarded" if image.discarded else "Not drawn"
+            tiles.append([self._tile(image.Index, f"{fate}, {image.similarity:.3f}")])
+        return tiles
+
+    def _cleaning_tiles(self) -> list[TileRow]:
+        """Images before and after preprocessing, from different patients and sources."""
+        shuffled = self._prepared.used.sample(frac=1, random_state=0).drop_duplicates("group")
+        rank_in_source = shuffled.groupby("source").cumcount().sort_values(kind="stable")
+        tiles = []
+        for image in shuffled.loc[rank_in_source.index[:CLEANING_EXAMPLES]].itertuples():
+            before = to_square(read_listed_file(image.path, image.digest), TILE_SIZE)
+            before = cv2.cvtColor(before, cv2.COLOR_GRAY2BGR)
+            x0, y0, x1, y1 = np.rint(image.box * (TILE_SIZE - 1)).astype(int).tolist()
+            cv2.rectangle(before, (x0, y0), (x1, y1), CROP_COLOUR)
+            after = self._tile(image.Index, "After")._replace(image_id="")
+            tiles.append([Tile(before, "Before", image.image_id), after])
+        return tiles
+
+    def _choose_cases(self, runs: list[Predictions], column: int) -> Iterator[Case]:
+        """For each outcome, the model's most confident cases, at most one for each patient."""
+        first_runs = [run for run in runs if run.run.is_first_repeat_and_seed]
+        for outcome, (label, predicted) in OUTCOMES.items():
+            cases = []
+            for run in first_runs:
+                matches = (run.labels_NC[:, column] == label) & (
+                    run.predicted_NC[:, column] == predicted
+                )
+                rows_and_scores = zip(
+                    run.rows_N[matches], run.scores_NC[matches, column], strict=True
+                )
+                cases += [
+                    Case(column, outcome, run.run, row, score) for row, score in rows_and_scores
+                ]
+            by_group: dict[int, Case] = {}
+            for case in sorted(cases, key=lambda case: case.score, reverse=predicted):
+                by_group.setdefault(self._prepared.cohort.groups_N[case.row], case)
+            yield from islice(by_group.values(), CASES_OF_EACH_OUTCOME)
+
+    def _case_tiles(self, cases: list[Case]) -> dict[str, list[TileRow]]:
+        heat_maps, neighbours = self._explain(cases)
+        tiles: dict[str, list[TileRow]] = {}
+        for case in cases:
+            image = self._tile(case.row, f"{case.outcome}, {case.score:.2f}")
+            heat = to_image_size(heat_maps[case.row][case.column], WHOLE_IMAGE, image.pixels.shape)
+            row = [image, Tile(overlay(image.pixels, heat), "Grad-CAM")]
+            if case.outcome != "Found" and case.row in neighbours:
+                neighbour, similarity = neighbours[case.row]
+                label = LABEL_NAMES[self._prepared.cohort.labels_NC[neighbour, case.column]]
+                row.append(self._tile(neighbour, f"Nearest: {label}, {similarity:.2f}"))
+            tiles.setdefault(self._context.study.classes[case.column], []).append(row)
+        return tiles
+
+    def _explain(
+        self, cases: list[Case]
+    ) -> tuple[dict[int, np.ndarray], dict[int, tuple[int, float]]]:
+        """By row: each case's heat maps, and its nearest training image with their similarity."""
+        cluster, source = self._context.cluster, self._source
+        rows_by_run = {
+            run: sorted({c.row for c in cases if c.run == run}) for run in {c.run for c in cases}
+        }
+        to_explain = [
+            (source.model_paths[run], rows, self._pixels[rows]) for run, rows in rows_by_run.items()
+        ]
+        device = cluster.device()  # This also starts Ray, which the two threads must not both do.
+        with self._context.terminal.progress("Explaining cases", 1), ThreadPoolExecutor() as pool:
+            heat_maps = pool.submit(
+                dict, iterate_in_worker(cluster, _heat_maps, to_explain, device)
+            )
+            neighbours = {}
+            if source.folds:
+                embeddings = self._prepared.load_cache().embeddings.get(self._prepared.digests)
+                to_match = [
+                    (rows, source.folds[run.fold].selection.selected_N)
+                    for run, rows in rows_by_run.items()
+                ]
+                neighbours = dict(
+                    iterate_in_worker(cluster, _neighbours, embeddings, to_match, use_gpu=False)
+                )
+            return heat_maps.result(), neighbours
+
+
+def _heat_maps(
+    jobs: list[tuple[list[str], list[int], np.ndarray]], device: str
+) -> Iterator[tuple[int, np.ndarray]]:
+    for model_paths, rows, pixels_NHW in jobs:
+        output = open_models(model_paths).load_predictor(device).predict(pixels_NHW, heat_maps=True)
+        yield from zip(rows, output.heat_maps_NCHW, strict=True)
+
+
+def _neighbours(
+    embeddings: CachedArrays, jobs: list[tuple[list[int], np.ndarray]]
+) -> Iterator[tuple[int, tuple[int, float]]]:
+    for rows, trained_on_N in jobs:
+        training_rows = np.flatnonzero(trained_on_N)
+        nearest_Q1, similarities_Q1 = nearest_rows(embeddings[rows], embeddings[training_rows], 1)
+        for row, nearest, similarity in zip(
+            rows, nearest_Q1[:, 0], similarities_Q1[:, 0], strict=True
+        ):
+            yield row, (training_rows[nearest], similarity)

@@ -1,0 +1,125 @@
+"""The stage `report`, and the summary in the terminal at whichever stage a command stops."""
+
+import numpy as np
+import pandas as pd
+
+from cxr_ray import __version__
+from cxr_ray.cohort.cohort import Role
+from cxr_ray.cohort.splits import Fold
+from cxr_ray.evaluation.summary import POOLED
+from cxr_ray.finished.study import Evaluation
+from cxr_ray.report import count_tables, methods, tables
+from cxr_ray.report.notes import data_notes, split_notes
+from cxr_ray.report.page import ReportPage
+from cxr_ray.report.verdict import make_verdict
+from cxr_ray.stages.evaluate import read_predictions
+from cxr_ray.stages.gallery import GalleryBuilder
+from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
+from cxr_ray.stages.score_source import ScoreSource
+from cxr_ray.study import layout
+
+REPORT = Stage(
+    "report", version=1, settings=("description", "report"), after=("select", "evaluate")
+)
+MAX_CLASSES_WITH_PLOTS = 40
+
+
+def write_report(
+    context: Context, prepared: PreparedImages, evaluation: Evaluation, source: ScoreSource
+) -> None:
+    study, terminal = context.study, context.terminal
+    notes = source.notes + data_notes(study, prepared.images)
+    verdict = make_verdict(evaluation.metrics, evaluation.audit, source.inherited_cautions)
+
+    def make() -> StageOutput:
+        predictions = read_predictions(context, prepared)
+        classes = _largest_classes(context, prepared)
+        selection = _selection_by_class(context, prepared, source.folds[0]) if source.folds else {}
+        gallery = None
+        if study.report.images:
+            gallery = GalleryBuilder(context, prepared, source).build(
+                predictions, classes, selection
+            )
+        page = ReportPage(
+            study=study,
+            images=prepared.images,
+            design=source.design,
+            notes=notes,
+            verdict=verdict,
+            methods=f"{source.methods} {methods.analysis_methods(study, bool(predictions))}",
+            classes=classes,
+            **evaluation._asdict(),
+            predictions=predictions,
+            gallery=gallery,
+            history=source.history,
+            hardware=source.hardware,
+            by_role=count_tables.by_role(study, prepared.cohort, source.folds)
+            if source.folds
+            else None,
+            selection=selection,
+        )
+        return StageOutput({layout.REPORT: page.render().encode()})
+
+    # It shows more of the earlier stages than their results cover, so it follows their keys too.
+    keys = [context.folder.current[name]["key"] for name in ("prepare", "select")]
+    with terminal.timed("Reporting"):
+        run_stage(context, REPORT, make, [__version__, keys, source.methods, verdict])
+
+    if not evaluation.metrics.empty:
+        if study.split.protocol == "paper" and evaluation.audit:
+            terminal.print_table(
+                "As in the paper", tables.metric_table(evaluation.metrics, f"auroc{POOLED}")
+            )
+        terminal.print_table("Class", tables.metric_table(evaluation.metrics, "auroc"))
+        terminal.print(tables.classes_in_mean(evaluation.metrics, "auroc"))
+    terminal.print(verdict.headline, style="bold red" if verdict.alarming else "bold")
+    terminal.print(
+        *(f"- {point}" for point in verdict.points), study.description, source.design, *notes
+    )
+    title = "Report (it shows patients' images and ids)" if study.report.images else "Report"
+    terminal.print(f"{title}: {context.folder.root.path_of(layout.REPORT)}")
+
+
+def print_preparation_summary(context: Context, prepared: PreparedImages) -> None:
+    context.terminal.print_table(
+        "Images", tables.format_counts(count_tables.by_source(prepared.images))
+    )
+    context.terminal.print(*data_notes(context.study, prepared.images))
+    context.terminal.print(f"Images: {context.folder.root.path_of(layout.IMAGES)}")
+
+
+def print_selection_summary(context: Context, prepared: PreparedImages, folds: list[Fold]) -> None:
+    study, terminal = context.study, context.terminal
+    by_role = count_tables.by_role(study, prepared.cohort, folds)
+    terminal.print_table("Rarest finding", tables.format_counts(by_role))
+    terminal.print(
+        methods.describe_design(study, prepared.images), *split_notes(study, prepared.cohort, folds)
+    )
+    terminal.print(f"Splits: {context.folder.root.path_of(layout.SPLITS)}")
+
+
+def _largest_classes(context: Context, prepared: PreparedImages) -> dict[str, int]:
+    """The classes that get plots, with their columns, in the study's order."""
+    sizes_C = (prepared.cohort.labels_NC == 1).sum(axis=0)
+    columns = np.sort(np.argsort(-sizes_C, kind="stable")[:MAX_CLASSES_WITH_PLOTS]).tolist()
+    return {context.study.classes[column]: column for column in columns}
+
+
+def _selection_by_class(
+    context: Context, prepared: PreparedImages, fold: Fold
+) -> dict[str, pd.DataFrame]:
+    """What VarPEDIS did with a fold's candidates, for each class in which it left some out."""
+    table = pd.DataFrame(fold.selection._asdict()).rename(
+        columns=lambda name: name.removesuffix("_N")
+    )
+    table["bucket"] = table["bucket"].where(table["bucket"] >= 0)
+    # Under the paper's protocol, selection also kept what then became validation and test.
+    table["selected"] |= fold.roles_N != Role.train
+    names = [*context.study.classes, tables.NO_CLASS]
+    by_class: dict[str, pd.DataFrame] = {}
+    for number, rows in table.groupby(prepared.cohort.primary_class_N):
+        candidates = rows.dropna(subset="similarity")
+        if not candidates["selected"].all() and len(by_class) < MAX_CLASSES_WITH_PLOTS:
+            by_class[names[number]] = candidates
+    return by_class

@@ -1,1 +1,0 @@
-"""From a study's tables to `report.html` and the terminal's summary."""

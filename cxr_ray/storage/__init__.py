@@ -1,0 +1,1 @@
+"""Files on a disk or in S3: paths, folders with manifests, and caches."""

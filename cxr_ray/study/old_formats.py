@@ -1,0 +1,30 @@
+"""Reading what earlier versions stored as if today's version had written it.
+
+No file is changed here. `migration.py` takes over an old folder's finished work when a
+command continues in it.
+"""
+
+from typing import Any
+
+from cxr_ray.storage.folder import Manifest
+from cxr_ray.study.settings import Study
+
+
+def stored_study(settings: Manifest) -> Study:
+    """The study in a run folder's settings, with what each setting added since then stood at."""
+    values = dict(settings["study"])
+    grow_from = 0.6 if values["train"]["recipe"] == "fast" else 1
+    values["train"] = {"frozen_stages": 0, "grow_from": grow_from} | values["train"]
+    if settings["format"] == 1:
+        values["train"]["class_weights"] = False
+        values["report"] = {"images": False}
+    return Study.model_validate(values)
+
+
+def upgrade_model_metadata(metadata: dict[str, Any]) -> Any:
+    """Format 1 had no hidden layer, no calibration and no detector for unfamiliar images."""
+    return {"hidden": 0, "calibration": (), "familiar": None} | metadata
+
+
+def upgrade_run(manifest: Manifest) -> Manifest:
+    return {"within_sources": False, "calibrated": manifest["format"] > 1} | manifest
