@@ -28,8 +28,8 @@ class Phase:
     weight_decay: float = 0.0
     one_cycle: bool = False
     patience: int | None = None  # stop after this many epochs without a better validation loss
-    first_scale: float = 1.0  # images grow from this share of their size to all of it
-    frozen_stages: int = 0  # with any, the stem and this many stages after it are not trained
+    first_scale: float = 1.0  # progressive resizing starts at this scale: `train.grow_from`
+    frozen_stages: int = 0  # if above 0, the stem and this many stages are frozen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,8 @@ class Recipe:
     ) -> "Recipe":
         """Apply a study's settings to the last phase.
 
-        An earlier phase is shortened to the same epochs, and follows the rate if it had the same.
+        Earlier phases are capped at `epochs`. Those that had the last phase's learning rate get the
+        new rate too.
         """
         last = self.phases[-1]
         epochs = epochs or last.epochs
@@ -83,7 +84,7 @@ RECIPES = {
         augmentation=Augmentation(shift=0.05, degrees=7, zoom=0.1, brightness=0.15),
         batch_size=32,
     ),
-    # Algorithm 2 and section IV of the paper. It gives no batch size, no limit on the second
+    # Algorithm 2 and section IV of VarPEDIS. It gives no batch size, no limit on the second
     # phase and no ranges for its augmentation: those are ours.
     "varpedis": Recipe(
         phases=(
@@ -93,7 +94,7 @@ RECIPES = {
         augmentation=Augmentation(shift=0.1, degrees=10, brightness=0.2, flip=True),
         batch_size=32,
     ),
-    # Sections 3.4 and 4 of the paper, which gives one rate and one limit for all its training. The
+    # Sections 3.4 and 4 of CoVScreen, which gives one rate and one limit for all its training. The
     # dense layer's width, the dropout rate and the ranges of the augmentation are ours.
     "covscreen": Recipe(
         phases=(
@@ -108,12 +109,13 @@ RECIPES = {
     ),
 }
 
-# A small study has too few images to teach the early stages anything, and needs no cheap epochs.
+# A small study has too few images to teach the early stages anything, and is fast enough without
+# progressive resizing.
 SMALL_STUDY_IMAGES = 10_000
 FAST_FOR_SMALL_STUDIES = RECIPES["fast"].adjusted(epochs=5, frozen_stages=2, grow_from=1)
 
 
-def default_recipe(name: str, images: int, is_pretrained: bool) -> Recipe:
-    if name == "fast" and is_pretrained and images < SMALL_STUDY_IMAGES:
+def default_recipe(name: str, image_count: int, is_pretrained: bool) -> Recipe:
+    if name == "fast" and is_pretrained and image_count < SMALL_STUDY_IMAGES:
         return FAST_FOR_SMALL_STUDIES
     return RECIPES[name]

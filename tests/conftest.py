@@ -88,7 +88,7 @@ def tiny_study(table, store, **sections):
         "network": {"architecture": "tiny", "weights": "random"},
         "split": {"folds": 2},
         "train": {"size": 32, "epochs": 2, "batch_size": 8, "precision": "float32"},
-        "prepare": {"precision": "float32"},
+        "prepare": {"precision": "float32", "duplicates": "identical"},
         "report": {"images": False},
         # A worker takes longer to import PyTorch than to train, so one does all the runs.
         "resources": {"cpus": 1, "runs_at_once": 1},

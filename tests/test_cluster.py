@@ -359,10 +359,10 @@ def test_a_file_that_crashes_the_decoder_is_left_out(start, phantoms, undisturbe
     ended(start(f"sources.ward.path={data}/labels.csv", verb="prepare"))
     images = pd.read_parquet(tmp_path / "out/images.parquet").set_index("image_id")
     assert dict(images["excluded"].dropna()) == {
-        "ward/bad.dcm": "unreadable: it crashes the decoder"
+        "ward/bad.dcm": "unreadable: the file crashes the decoder"
     }
     found = cxr_ray.load_model(undisturbed).predict([data / "bad.dcm", data / rows[0]["path"]])
-    assert list(found["error"].fillna("")) == ["it crashes the decoder", ""]
+    assert list(found["error"].fillna("")) == ["the file crashes the decoder", ""]
 
 
 @needs_mounts

@@ -25,7 +25,9 @@ starts_ray = pytest.mark.ray
 def study(phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
     select = {"method": "varpedis"}
-    values = tiny_study(phantoms / "labels.csv", root / "store", select=select, report={})
+    values = tiny_study(
+        phantoms / "labels.csv", root / "store", select=select, report={}, prepare={}
+    )
     return save_study(root / "study.yaml", values)
 
 

@@ -79,7 +79,7 @@ def test_neither_repeats_nor_more_films_are_new_patients():
     runs, groups = noisy_runs(0), np.arange(120)
     once = auroc(runs, groups)[["ci_low", "ci_high"]]
     np.testing.assert_allclose(auroc(runs * 10, groups)[["ci_low", "ci_high"]], once)
-    films = [Predictions(r.run, *(np.repeat(a, 5, axis=0) for a in r[1:])) for r in runs]
+    films = [Predictions(r.run_id, *(np.repeat(a, 5, axis=0) for a in r[1:])) for r in runs]
     np.testing.assert_allclose(auroc(films, groups)[["ci_low", "ci_high"]], once)
 
 

@@ -33,7 +33,12 @@ STORED = ROOT / "tests/stored"
 def finished(one_ray, phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("finished")
     train = {"size": 32, "epochs": 3, "batch_size": 8, "precision": "float32"}
-    study = tiny_study(phantoms / "labels.csv", root / "store", train=train, prepare={"size": 48})
+    study = tiny_study(
+        phantoms / "labels.csv",
+        root / "store",
+        train=train,
+        prepare={"size": 48, "duplicates": "identical"},
+    )
     study["description"] = f"{ODD}\n# a | b"
     study["sources"]["ward"]["relabel"] = {"Mass": "<i>*m*"}
     return cxr_ray.run(study, root / "run").folder

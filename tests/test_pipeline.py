@@ -264,6 +264,7 @@ def test_of_two_copies_the_labelled_and_then_the_publishers_stays(tmp_path, labe
     original["labels"] = "Mass" if labelled == "both" else ""
     study = tiny_study(write_rows(data / "labels.csv", rows), tmp_path / "store")
     study["sources"]["cohen"] = {"path": tmp_path}
+    study["prepare"]["duplicates"] = "similar"
     cxr_ray.run(study, tmp_path / "out", until="prepare")
     images = pd.read_parquet(tmp_path / "out/images.parquet").set_index("image_id")
     pair = ["cohen/a.jpg", "ward/images/0003_0.png"]

@@ -176,6 +176,11 @@ def test_a_photograph_is_marked_and_new_films_are_not(model, hospital):
     assert model.predict(hospital / "images")["unlike_training"].notna().mean() < 0.1
 
 
+def test_no_files_give_an_empty_table_even_with_a_cluster(model):
+    table = model.predict([], address="auto")
+    assert table.empty and set(model.classes) < set(table)
+
+
 def test_a_heat_map_lies_on_the_crop(finished, model):
     image = pd.read_parquet(finished / "images.parquet").iloc[0]
     heat = max(model.heat_maps(image["path"]).values(), key=np.sum)

@@ -4,6 +4,7 @@
 test_cluster.py and test_run_folder.py.
 """
 
+import gc
 import inspect
 import os
 
@@ -79,3 +80,7 @@ def test_blocks_come_as_tables_and_an_error_comes_through(one_ray):
     assert sorted(value for block in blocks for value in block["id"].to_pylist()) == list(range(6))
     with pytest.raises(Exception, match="ZeroDivisionError"):
         list(ray_internals.blocks_as_they_finish(ray.data.range(1).map(lambda row: 1 / 0)))
+
+
+def test_workers_import_our_start_module(one_ray):
+    assert ray.get(ray.remote(lambda: gc.get_threshold()[0]).remote()) == 100_000

@@ -60,7 +60,6 @@ def test_windows_encodings_read_the_same(tmp_path, encoding):
         (SOURCES + "split: {folds: 1}", "line 3: split.folds: .*greater than or equal to 2"),
         (SOURCES + "train: {epochs: true}", "line 3: train.epochs: .*integer"),
         (SOURCES + "select: {threshold: .nan}", "line 3: select.threshold"),
-        (SOURCES + "task: {classes: Mass}", r"line 3: task.classes: give a list"),
         (SOURCES + "split: {kind: source}", "line 3: split: to hold sources out, give both"),
         (SOURCES + "split: {kind: source, test: x}", "split.test must name some of the sources"),
         ("sources: {a: {path: x, filter: {lable: Mass}}}", "nearest is `sources.a.filter.0.label`"),
@@ -123,3 +122,9 @@ def test_the_settings_offer_what_learning_has():
 def test_absent_weights_are_an_error_and_never_random(name):
     with pytest.raises(InputError, match=r"network\.weights"):
         read_weights(name)
+
+
+def test_one_name_stands_for_a_list_of_one():
+    source = {"path": "nih", "rules_out": "COVID-19"}
+    study = load_study({"sources": {"nih": source}, "task": {"classes": "Mass"}})
+    assert study.sources["nih"].rules_out == ("COVID-19",) and study.classes == ("Mass",)

@@ -83,7 +83,7 @@ def trial(nih: Nih, pixels_NHW: np.ndarray, weights: bytes, chosen: dict) -> dic
         weights_NC = torch.where(train.targets.labels_NC == 1, odds_C, 1)
         train = train._replace(targets=train.targets._replace(weights_NC=weights_NC))
     training = replace(training, train=train, on_epoch=lambda state: ends.append(state.weights))
-    with patch.object(schedule, "WARM_UP", chosen["warm_up"]):
+    with patch.object(schedule, "WARMUP_FRACTION", chosen["warm_up"]):
         fit(training, probe_start(training) if chosen["probe_start"] else None)
 
     rows = np.flatnonzero((nih.roles_FN[chosen["fold"]] != "train") & (nih.patients_N % 2 == 0))

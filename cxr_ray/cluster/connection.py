@@ -56,6 +56,7 @@ def start_private_ray() -> Iterator[None]:
             "HOME": home,
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_worker_niceness": "0",  # By default, any busy program would starve the workers.
+            "RAY_preload_python_modules": "cxr_ray.cluster.worker_start",
             "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
             "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
             **WORKER_ENVIRONMENT,

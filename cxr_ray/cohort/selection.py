@@ -78,7 +78,7 @@ def _select_by_class(
             in_class = select_in_class(embeddings_ND[rows], settings, rng)
             for field, values in zip(result, in_class, strict=True):
                 field[rows] = values
-        elif len(rows) <= max(settings.size_kept_whole, settings.per_class):
+        elif len(rows) <= max(settings.keep_all_limit, settings.per_class):
             result.selected_N[rows] = True
         else:
             picked = BASELINES[settings.method](embeddings_ND[rows], settings.per_class, rng)

@@ -36,7 +36,7 @@ def select_in_class(
     measure = SIMILARITY_MEASURES[settings.similarity]
     prototypes = find_prototypes(embeddings_ND, settings, rng)
     result.similarity_N[:] = np.max([measure(embeddings_ND, one_D) for one_D in prototypes], axis=0)
-    if count <= settings.size_kept_whole:
+    if count <= settings.keep_all_limit:
         result.selected_N[:] = True
         return result
 

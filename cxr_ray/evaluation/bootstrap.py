@@ -30,6 +30,11 @@ class BootstrapSamples(NamedTuple):
         weights_GD = bootstrap_weights(len(tested_groups), count, seed)
         return cls(np.searchsorted(tested_groups, groups_N), weights_GD)
 
+    @classmethod
+    def observed_only(cls, runs: Sequence[Predictions], groups_N: np.ndarray) -> "BootstrapSamples":
+        """Only sample 0, for figures that need no interval."""
+        return cls.draw(runs, groups_N, count=0)
+
 
 class Estimate(NamedTuple):
     value: float = np.nan

@@ -12,7 +12,7 @@ import pandas as pd
 from cxr_ray.evaluation.bootstrap import BootstrapSamples, Estimate, mean_of_defined
 from cxr_ray.evaluation.predictions import Predictions
 from cxr_ray.evaluation.summary import MEAN
-from cxr_ray.evaluation.within_site import WithinSiteAuroc
+from cxr_ray.evaluation.within_site import WithinSiteStrata
 
 WORST_SUBGROUP = "worst subgroup"
 COLUMNS = ["run", "class", "auroc", "auroc_low", "auroc_high"]
@@ -32,26 +32,26 @@ def paired_differences(
     """
     reference_runs = next(iter(models.values()))
     columns = [column for column, name in enumerate(classes) if name not in unproven]
-    auroc = WithinSiteAuroc.from_labels(reference_runs, images, columns)
-    if not auroc.overall:
+    strata = WithinSiteStrata.from_labels(reference_runs, images, columns)
+    if not strata.overall:
         return pd.DataFrame(columns=COLUMNS)
     samples = BootstrapSamples.draw(reference_runs, pd.factorize(images["group"])[0], seed)
     rng = np.random.default_rng(seed)
-    judged = [classes[column] for column in auroc.overall]
+    judged = [classes[column] for column in strata.overall]
     rows = []
     reference: dict[str, np.ndarray] = {}
     for model, runs in models.items():
         trainings = _split_into_trainings(runs)
-        values_TCD = np.array([auroc.by_class(folds, samples) for folds in trainings])
+        values_TCD = np.array([strata.auroc_by_class(folds, samples) for folds in trainings])
         figures = dict(zip(judged, values_TCD.swapaxes(0, 1), strict=True))
         figures[MEAN] = mean_of_defined(values_TCD, axis=1)
         details = {MEAN: "|".join(judged)}
-        if auroc.subgroups:
-            values_TSD = np.array([auroc.by_subgroup(folds, samples) for folds in trainings])
+        if strata.subgroups:
+            values_TSD = np.array([strata.auroc_by_subgroup(folds, samples) for folds in trainings])
             # The worst subgroup is chosen anew in each sample, since that choice is uncertain too.
             worst_D = np.nan_to_num(mean_of_defined(values_TSD), nan=np.inf).argmin(axis=0)
             figures[WORST_SUBGROUP] = values_TSD[:, worst_D, np.arange(len(worst_D))]
-            details[WORST_SUBGROUP] = list(auroc.subgroups)[worst_D[0]]
+            details[WORST_SUBGROUP] = list(strata.subgroups)[worst_D[0]]
         for name, values_TD in figures.items():
             gain = _difference(values_TD, reference[name], rng) if reference else Estimate()
             own = Estimate.from_samples(values_TD)
@@ -65,10 +65,10 @@ def paired_differences(
 
 def _split_into_trainings(runs: Sequence[Predictions]) -> list[list[Predictions]]:
     """The seeds of one repeat share their selection, so they are less independent than repeats."""
-    has_repeats = any(predictions.run.repeat for predictions in runs)
+    has_repeats = any(predictions.run_id.repeat for predictions in runs)
     trainings: dict[int, list[Predictions]] = {}
     for predictions in runs:
-        number = predictions.run.repeat if has_repeats else predictions.run.seed
+        number = predictions.run_id.repeat if has_repeats else predictions.run_id.seed
         trainings.setdefault(number, []).append(predictions)
     return list(trainings.values())
 

@@ -4,7 +4,7 @@ A sample is a weight for each group. The images are sorted once, and counted by 
 scores of the positives, so that all the samples together cost one sparse matrix product.
 
 To add a metric, list it in `METRICS`, compute it in `class_metrics`, and raise the version of the
-stage in `stages/evaluate.py`.
+stage in `stages/evaluate.py`. If it needs only one label, list it in `ONE_LABEL_METRICS` too.
 """
 
 from itertools import pairwise

@@ -26,9 +26,9 @@ class RunId(NamedTuple):
 
 
 class Predictions(NamedTuple):
-    run: RunId
+    run_id: RunId
     rows_N: np.ndarray  # the images' rows in the cohort
-    labels_NC: np.ndarray
+    labels_NC: np.ndarray  # 1, 0, or -1 for unknown
     scores_NC: np.ndarray
     predicted_NC: np.ndarray  # the decisions, which the file has as `called`
 
@@ -42,12 +42,12 @@ class Predictions(NamedTuple):
 def predictions_to_parquet(
     runs: Sequence[Predictions], image_ids: pa.Array, classes: Sequence[str]
 ) -> bytes:
-    """The file has each run's classes in turn, and each class has the run's images in one order."""
+    """Rows are ordered by run, then class, then image. `predictions_from_parquet` needs that."""
     tables = []
     for run in runs:
         count = len(run.rows_N)
         shared = {
-            key: pa.array(np.full(count, n, np.int32)) for key, n in run.run._asdict().items()
+            key: pa.array(np.full(count, n, np.int32)) for key, n in run.run_id._asdict().items()
         }
         shared["image_id"] = image_ids.take(run.rows_N)
         for column, name in enumerate(classes):
@@ -62,17 +62,29 @@ def predictions_to_parquet(
     return to_parquet(pa.concat_tables(tables))
 
 
-def predictions_from_parquet(data: bytes, image_ids: pa.Array, classes: int) -> list[Predictions]:
+def predictions_from_parquet(
+    data: bytes, image_ids: pa.Array, class_count: int
+) -> list[Predictions]:
     """A study without a test set has an empty file, and so no runs."""
+
+    def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
+        """One run's values, with a row for each image and a column for each class."""
+        return column.to_numpy().reshape(class_count, -1).T
+
     table = from_parquet(data, read_dictionary=["image_id", "class"])
     run_ids_N3 = np.column_stack([table[name].to_numpy() for name in RunId._fields])
-    starts = np.flatnonzero(np.diff(run_ids_N3, axis=0, prepend=np.int32(-1)).any(axis=1))
+    starts_a_run_N = np.ones(len(table), dtype=bool)
+    starts_a_run_N[1:] = (run_ids_N3[1:] != run_ids_N3[:-1]).any(axis=1)
     runs = []
-    for start, end in pairwise([*starts, len(table)]):
+    for start, end in pairwise([*np.flatnonzero(starts_a_run_N), len(table)]):
         rows = table.slice(start, end - start)
-        columns = (rows["label"].fill_null(-1), rows["score"], rows["called"])
-        labels_NC, scores_NC, predicted_NC = (c.to_numpy().reshape(classes, -1).T for c in columns)
-        rows_N = pc.index_in(rows["image_id"][: len(labels_NC)].cast(pa.string()), image_ids)
-        run_id = RunId(*run_ids_N3[start].tolist())
-        runs.append(Predictions(run_id, rows_N.to_numpy(), labels_NC, scores_NC, predicted_NC))
+        ids_of_first_class = rows["image_id"][: len(rows) // class_count].cast(pa.string())
+        predictions = Predictions(
+            run_id=RunId(*run_ids_N3[start].tolist()),
+            rows_N=pc.index_in(ids_of_first_class, image_ids).to_numpy(),
+            labels_NC=to_matrix(rows["label"].fill_null(-1)),
+            scores_NC=to_matrix(rows["score"]),
+            predicted_NC=to_matrix(rows["called"]),
+        )
+        runs.append(predictions)
     return runs

@@ -66,7 +66,7 @@ def summarise(
     def add_rows(name: str, metric: str, values_RD: np.ndarray, over: str | None = None) -> None:
         add_row(name, metric, values_RD[:, 0], Estimate.from_samples(values_RD), over)
         for run, value in zip(runs, values_RD[:, 0], strict=True):
-            run_rows.append([*run.run, name, metric, value, over])
+            run_rows.append([*run.run_id, name, metric, value, over])
 
     for column, name in enumerate(classes):
         for metric, values_RCD in by_metric.items():
@@ -75,7 +75,7 @@ def summarise(
         add_row(MEAN, metric, *_mean_over_classes(values_RCD, classes))
         for run, values_C in zip(runs, values_RCD[:, :, 0], strict=True):
             over = "|".join(compress(classes, ~np.isnan(values_C)))
-            run_rows.append([*run.run, MEAN, metric, mean_of_defined(values_C), over])
+            run_rows.append([*run.run_id, MEAN, metric, mean_of_defined(values_C), over])
     if multiclass:
         top1_RD = np.stack([_top1_accuracy(run, samples) for run in runs])
         add_rows(MEAN, TOP1 + POOLED if confounded else TOP1, top1_RD, "|".join(classes))

@@ -1,4 +1,4 @@
-"""From logits to probabilities that hold on the validation images."""
+"""Calibrating a network's logits on the validation images."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from cxr_ray.learning.criteria import Criterion, Targets
 
 # Calibration is regularised toward the identity, so a class with few positives keeps its raw
 # scores. These are the standard deviations of that prior.
-LOG_SLOPE_PRIOR = 0.5
-OFFSET_PRIOR = 1.0
+LOG_SLOPE_PRIOR_SD = 0.5
+OFFSET_PRIOR_SD = 1.0
 
 
 class Calibration(NamedTuple):
@@ -21,7 +21,8 @@ class Calibration(NamedTuple):
 
     def probabilities(self, criterion: Criterion, logits_NC: Tensor) -> Tensor:
         # In float32, the probabilities of a confident model would all round to 1.
-        slopes_C, offsets_C = (torch.tensor(values, dtype=torch.float64) for values in self)
+        slopes_C = torch.tensor(self.slopes, dtype=torch.float64)
+        offsets_C = torch.tensor(self.offsets, dtype=torch.float64)
         return criterion.to_probabilities(logits_NC.double() * slopes_C + offsets_C)
 
 
@@ -37,7 +38,9 @@ def calibrate(
     offsets_C = torch.zeros(classes, dtype=torch.float64, requires_grad=not criterion.is_exclusive)
     slope_count = 1 if criterion.is_exclusive else classes
     log_slopes = torch.zeros(slope_count, dtype=torch.float64, requires_grad=True)
-    if criterion.is_exclusive:  # A temperature acts on unknown classes too, so they need gradients.
+    if criterion.is_exclusive:
+        # Unknown labels count as negative here. The loss would otherwise detach their logits, and
+        # the temperature, which scales all logits, would get a wrong gradient.
         val = val._replace(labels_NC=val.labels_NC.clamp(min=0))
     term_count = criterion.term_count(val.labels_NC)
     parameters = [values for values in (log_slopes, offsets_C) if values.requires_grad]
@@ -46,8 +49,8 @@ def calibrate(
     def negative_log_posterior() -> Tensor:
         optimizer.zero_grad()
         scaled_NC = logits_NC * log_slopes.exp() + offsets_C + correction_C
-        penalty = (log_slopes / LOG_SLOPE_PRIOR).square().sum()
-        penalty = penalty + (offsets_C / OFFSET_PRIOR).square().sum()
+        penalty = (log_slopes / LOG_SLOPE_PRIOR_SD).square().sum()
+        penalty = penalty + (offsets_C / OFFSET_PRIOR_SD).square().sum()
         total = term_count * criterion.loss(scaled_NC, val) + penalty / 2
         total.backward()
         return total

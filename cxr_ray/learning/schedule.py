@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from cxr_ray.recipes import Phase, Recipe
 
-WARM_UP = 0.25  # the share of a one-cycle phase in which the rate rises
+WARMUP_FRACTION = 0.25  # the share of a one-cycle phase in which the rate rises
 STRIDE = 32  # DenseNet's. A size that is no multiple of it wastes the edge of the feature maps.
 MIN_SIZE = 64
+COST_WITH_BACKWARD_PASS = 3  # relative to a forward pass alone
 
 
 class Epoch(NamedTuple):
@@ -22,9 +23,13 @@ def learning_rate(phase: Phase, epochs_done: float) -> float:
     if not phase.one_cycle:
         return phase.learning_rate
     share = epochs_done / phase.epochs
-    if share < WARM_UP:
-        return phase.learning_rate * share / WARM_UP
-    return phase.learning_rate * (1 + math.cos(math.pi * (share - WARM_UP) / (1 - WARM_UP))) / 2
+    if share < WARMUP_FRACTION:
+        return phase.learning_rate * share / WARMUP_FRACTION
+    return (
+        phase.learning_rate
+        * (1 + math.cos(math.pi * (share - WARMUP_FRACTION) / (1 - WARMUP_FRACTION)))
+        / 2
+    )
 
 
 def image_size(phase: Phase, epochs_done: int, full_size: int) -> int:
@@ -50,10 +55,10 @@ def phase_is_over(phase: Phase, phase_number: int, history: list[Epoch]) -> bool
 
 
 def share_done(recipe: Recipe, full_size: int, epochs_done: float) -> float:
-    """The share of the arithmetic that is done. Small images and a frozen backbone cost less."""
-    costs = [
-        image_size(phase, epoch, full_size) ** 2 * (3 if phase.trains == "all" else 1)
-        for phase in recipe.phases
-        for epoch in range(phase.epochs)
-    ]
-    return sum(cost * min(max(epochs_done - n, 0), 1) for n, cost in enumerate(costs)) / sum(costs)
+    """The fraction of all the compute done so far. Small images or a frozen network cost less."""
+    costs = []
+    for phase in recipe.phases:
+        per_pixel = COST_WITH_BACKWARD_PASS if phase.trains == "all" else 1
+        costs += [per_pixel * image_size(phase, n, full_size) ** 2 for n in range(phase.epochs)]
+    fractions_done = [min(max(epochs_done - epoch, 0), 1) for epoch in range(len(costs))]
+    return sum(cost * done for cost, done in zip(costs, fractions_done, strict=True)) / sum(costs)

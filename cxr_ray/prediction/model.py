@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from cxr_ray.learning.predictor import Predictor
 
 EXTRA_COLUMNS = ("called", "unlike_training", "error")
+MAX_USUAL_DISTANCE = 1  # `OutOfDistributionDetector` scales distances to make this the limit.
+FAR_FROM_TRAINING = "far from the training images"
 MIN_FILES_FOR_RAY = 1000  # For fewer, starting Ray costs more than its workers save.
 FILES_PER_BATCH = 64
 MAX_HEAT_MAP_SIZE = 1024
@@ -48,7 +50,7 @@ def load_model(path: PathLike) -> "Model":
 
 
 class Model:
-    """Any number of threads may use one model at the same time."""
+    """An ensemble of trained models, with their preprocessing. Threads may share one."""
 
     def __init__(self, models: TrainedModels) -> None:
         self._models = models
@@ -61,7 +63,7 @@ class Model:
         if models.thresholds and not models.is_multiclass:
             self.thresholds = dict(zip(self.classes, models.thresholds, strict=True))
         self.cautions = models.read_cautions()
-        """What the study's audit holds against its classes, in words."""
+        """The warnings of the study's audit, such as that a class is confounded."""
 
     def predict(
         self,
@@ -71,13 +73,18 @@ class Model:
         address: str | None = None,
         quiet: bool = True,
     ) -> pd.DataFrame:
-        """A row per image: `path`, a probability per class, `called`, `unlike_training`, `error`.
+        """Return a row for each image, with its `path`, a probability for each class, and:
 
-        The folder `heat_maps` gets an image for each predicted class, or else for the likeliest.
+        - `called`: the predicted classes, joined by `|`;
+        - `unlike_training`: why the probabilities mean little, if they do;
+        - `error`: why the file cannot be read, if it cannot.
+
+        The folder `heat_maps` gets a Grad-CAM image for each predicted class, or for the most
+        probable one if none is predicted. `address` names a Ray cluster to do the work.
         """
         files = list_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         scores_NC = np.full((len(files), len(self.classes)), np.nan)
-        extras_N3 = np.full((len(files), len(EXTRA_COLUMNS)), None)
+        called_N, unlike_training_N, errors_N = (np.full(len(files), None) for _ in EXTRA_COLUMNS)
         thresholds = self._models.thresholds
         terminal = Terminal(quiet)
         with terminal.progress("Predicting", len(files)) as bar:
@@ -89,19 +96,21 @@ class Model:
                 bar.advance()
                 row = result["row"]
                 if result["error"]:
-                    extras_N3[row, -1] = result["error"]
+                    errors_N[row] = result["error"]
                     continue
                 scores_NC[row] = result["scores"]
                 predicted_C = decide(scores_NC[[row]], thresholds, self._models.is_multiclass)[0]
-                far = "far from the training images" if result["distance"] > 1 else None
-                extras_N3[row, :2] = (
-                    "|".join(compress(self.classes, predicted_C)),
-                    result["warning"] or far,
+                called_N[row] = "|".join(compress(self.classes, predicted_C))
+                is_far = result["distance"] > MAX_USUAL_DISTANCE
+                unlike_training_N[row] = result["warning"] or (
+                    FAR_FROM_TRAINING if is_far else None
                 )
                 if heat_maps:
                     columns = np.flatnonzero(predicted_C).tolist() or [scores_NC[row].argmax()]
                     self._write_heat_maps(Folder(absolute(heat_maps)), files[row], result, columns)
-        table = pd.DataFrame(dict(enumerate([files, *scores_NC.T, *extras_N3.T])))
+        # The columns are named last, since a class may have the same name as another column.
+        values = [files, *scores_NC.T, called_N, unlike_training_N, errors_N]
+        table = pd.DataFrame(dict(enumerate(values)))
         return table.set_axis(["path", *self.classes, *EXTRA_COLUMNS], axis=1)
 
     def heat_maps(self, path: PathLike) -> dict[str, np.ndarray]:
@@ -119,16 +128,16 @@ class Model:
         return self._predictor
 
     def _predict_batches(
-        self, rows: pa.Table, heat_maps: bool, address: str | None, terminal: Terminal
+        self, rows: pa.Table, with_heat_maps: bool, address: str | None, terminal: Terminal
     ) -> Iterator[pa.Table]:
         preprocess = partial(preprocess_files, self._preprocessing)
-        if not address and len(rows) < MIN_FILES_FOR_RAY:
+        if not rows or (not address and len(rows) < MIN_FILES_FOR_RAY):
             predictor = self._load_predictor()
             if predictor.hardware.device.type == "cpu" and (problem := find_nvidia_problem()):
                 terminal.note(problem)
             for start in range(0, len(rows), FILES_PER_BATCH):
                 yield predict_batch(
-                    predictor, preprocess(rows.slice(start, FILES_PER_BATCH)), heat_maps
+                    predictor, preprocess(rows.slice(start, FILES_PER_BATCH)), with_heat_maps
                 )
             return
         from cxr_ray.cluster.cluster import Cluster
@@ -140,7 +149,7 @@ class Model:
         )
         with Cluster(address, ResourceSettings(), terminal, paths) as cluster:
             yield from stream_numbered_rows(
-                cluster, rows, preprocess, PredictionActor, (self._models, heat_maps)
+                cluster, rows, preprocess, PredictionActor, (self._models, with_heat_maps)
             )
 
     def _write_heat_maps(

@@ -1,4 +1,4 @@
-"""The report's plots, as SVG. They hold none of the user's text: the page captions them."""
+"""The report's plots, as data URIs of SVG images. Any text of the user's is left to the page."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 
 
 def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
-    """The first runs' curves, and the mean of all. None if no run has both labels."""
+    """Up to `MAX_CURVES` runs' curves and the mean of all, or None if none has both labels."""
     curves = []
     for run in runs:
         labels_N, scores_N = run.labels_NC[:, column], run.scores_NC[:, column]
@@ -41,7 +41,7 @@ def roc_figure(runs: Sequence[Predictions], column: int) -> str | None:
 
 
 def reliability_figure(bins: pd.DataFrame) -> str:
-    figure, axes = _new_figure(2.6, 2.6, "Probability given", "Share positive")
+    figure, axes = _new_figure(2.6, 2.6, "Predicted probability", "Observed proportion")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
     axes.plot(bins["score"], bins["observed"], color=BLUE, linewidth=1)
     areas = 6 + 90 * np.sqrt(bins["predictions"] / bins["predictions"].sum())
@@ -56,7 +56,7 @@ def bucket_figure(rows: pd.DataFrame) -> str:
     edges = np.histogram_bin_edges(rows["similarity"].astype(float), 40)
     parts = {
         "Kept": (rows["selected"], BLUE),
-        "Not drawn": (~rows["selected"] & ~rows["discarded"], "#cccccc"),
+        "Not sampled": (~rows["selected"] & ~rows["discarded"], "#cccccc"),
         "Below the threshold": (rows["discarded"], ORANGE),
     }
     below = np.zeros(len(edges) - 1)
@@ -71,11 +71,11 @@ def bucket_figure(rows: pd.DataFrame) -> str:
     return _data_uri(figure)
 
 
-def tradeoff_figure(kept: pd.Series, auroc: pd.Series, is_winner: pd.Series) -> str:
+def tradeoff_figure(training_size: pd.Series, auroc: pd.Series, is_winner: pd.Series) -> str:
     figure, axes = _new_figure(5.5, 3.2, "Training images kept", "Validation AUROC")
     axes.set_position((0.15, 0.16, 0.8, 0.8))
-    axes.scatter(kept, auroc, 14, color=BLUE, alpha=0.5, linewidths=0, label="Trial")
-    best_so_far = auroc.groupby(kept).max().cummax()
+    axes.scatter(training_size, auroc, 14, color=BLUE, alpha=0.5, linewidths=0, label="Trial")
+    best_so_far = auroc.groupby(training_size).max().cummax()
     axes.step(
         best_so_far.index,
         best_so_far,
@@ -84,7 +84,7 @@ def tradeoff_figure(kept: pd.Series, auroc: pd.Series, is_winner: pd.Series) -> 
         linewidth=1,
         label="Best up to here",
     )
-    winner = (kept[is_winner], auroc[is_winner])
+    winner = (training_size[is_winner], auroc[is_winner])
     axes.scatter(*winner, 70, facecolor="none", edgecolor=ORANGE, label="Winner")
     axes.legend(frameon=False)
     return _data_uri(figure)
@@ -92,14 +92,14 @@ def tradeoff_figure(kept: pd.Series, auroc: pd.Series, is_winner: pd.Series) -> 
 
 def learning_figure(history: pd.DataFrame) -> str:
     figure, axes = _new_figure(5.5, 3.2, "Epoch", "Loss")
-    for _, epochs in history.groupby(list(RunId._fields)):
-        lines = [
-            axes.plot(epochs["epoch"], epochs[name], color=colour, alpha=0.6, marker=".", lw=1)[0]
-            for name, colour in (("train_loss", BLUE), ("val_loss", ORANGE))
-        ]
-    kept = history[history["kept"]]
-    marks = axes.scatter(kept["epoch"], kept["val_loss"], facecolor="none", edgecolor="black")
-    axes.legend([*lines, marks], ["Training", "Validation", "Kept"], frameon=False)
+    handles = []
+    for column, colour in (("train_loss", BLUE), ("val_loss", ORANGE)):
+        for _, epochs in history.groupby(list(RunId._fields)):
+            axes.plot(epochs["epoch"], epochs[column], color=colour, alpha=0.6, marker=".", lw=1)
+        handles.append(axes.lines[-1])
+    best = history[history["kept"]]
+    circles = axes.scatter(best["epoch"], best["val_loss"], facecolor="none", edgecolor="black")
+    axes.legend([*handles, circles], ["Training", "Validation", "Best epoch"], frameon=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return _data_uri(figure)
 

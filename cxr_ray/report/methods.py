@@ -144,7 +144,7 @@ def _selection(select: SelectSettings) -> list[str]:
         f"{select.prototype}, a {describe_threshold(select)}, {select.buckets} buckets)"
     )
     classes = (
-        f"each class of over {select.size_kept_whole}" if select.size_kept_whole else "each class"
+        f"each class of over {select.keep_all_limit}" if select.keep_all_limit else "each class"
     )
     return [f"Up to {select.per_class} training images from {classes} were selected {how}."]
 

@@ -76,6 +76,6 @@ class ReportPage:
         from cxr_ray.report import figures  # Matplotlib is slow to import.
 
         confounded = set(self.audit.checks.query("confounded")["class"]) if self.audit else set()
-        first_runs = [run for run in self.predictions if run.run.is_first_repeat_and_seed]
+        first_runs = [run for run in self.predictions if run.run_id.is_first_repeat_and_seed]
         values = vars(self) | {"confounded": confounded, "first_runs": first_runs, "limits": LIMITS}
         return render("page.html", values | {"figures": figures, "counts": count_tables})

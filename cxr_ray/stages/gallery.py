@@ -78,7 +78,7 @@ class GalleryBuilder:
         for image in pd.concat(
             [ranked[~ranked["selected"]][:2], kept.iloc[evenly_spaced]]
         ).itertuples():
-            fate = "Kept" if image.selected else "Discarded" if image.discarded else "Not drawn"
+            fate = "Kept" if image.selected else "Discarded" if image.discarded else "Not sampled"
             tiles.append([self._tile(image.Index, f"{fate}, {image.similarity:.3f}")])
         return tiles
 
@@ -98,7 +98,7 @@ class GalleryBuilder:
 
     def _choose_cases(self, runs: list[Predictions], column: int) -> Iterator[Case]:
         """For each outcome, the model's most confident cases, at most one for each patient."""
-        first_runs = [run for run in runs if run.run.is_first_repeat_and_seed]
+        first_runs = [run for run in runs if run.run_id.is_first_repeat_and_seed]
         for outcome, (label, predicted) in OUTCOMES.items():
             cases = []
             for run in first_runs:
@@ -109,7 +109,7 @@ class GalleryBuilder:
                     run.rows_N[matches], run.scores_NC[matches, column], strict=True
                 )
                 cases += [
-                    Case(column, outcome, run.run, row, score) for row, score in rows_and_scores
+                    Case(column, outcome, run.run_id, row, score) for row, score in rows_and_scores
                 ]
             by_group: dict[int, Case] = {}
             for case in sorted(cases, key=lambda case: case.score, reverse=predicted):

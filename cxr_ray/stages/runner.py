@@ -4,7 +4,8 @@ A stage's key is a hash of its version, the settings that it reads, the results 
 it, and any other inputs. If the run folder has intact files under that key, the stage is skipped.
 
 To add a stage, declare a `Stage`, write a function that returns its files, pass both to
-`run_stage`, and call that from `pipeline.py`. `select.py` is a short example.
+`run_stage`, and call that from `run` or `evaluate` in `pipeline.py`, or both. The files' names
+go in `study/layout.py`. `select.py` is a short example.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -69,7 +69,7 @@ class FilterRule(Section):
     severity: NamesOrRange = ()
     """Names such as `[MILD, MODERATE]`, or a range of scores."""
     relabel: str | None = Field(default=None, min_length=1)
-    """The one class that these images then have."""
+    """Replace the labels of the matching images with this class."""
 
 
 class SourceSettings(Section):
@@ -79,10 +79,10 @@ class SourceSettings(Section):
     """The source's folder, or the file of a table."""
     partial: bool = False
     """Go on although more than 1% of the listed files are missing or unreadable."""
-    rules_out: tuple[str, ...] = ()
+    rules_out: Names = ()
     """More findings that a labelled image of this source is known not to have."""
-    finding_columns: tuple[str, ...] = ()
-    """For `table`: the columns that are findings, where not every column of 1 and 0 is one."""
+    finding_columns: Names = ()
+    """For `table`: the columns that are findings. By default, every column of 1 and 0."""
     label: str | None = None
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
@@ -105,10 +105,10 @@ class SourceSettings(Section):
 class TaskSettings(Section):
     kind: Literal["multilabel", "multiclass"] = "multilabel"
     """A probability per finding, or one class per image."""
-    classes: tuple[str, ...] | None = Field(default=None, min_length=1)
+    classes: Annotated[Names, Field(min_length=1)] | None = None
     """By default, every finding that has both positive and negative images."""
     several_findings: Literal["keep", "exclude"] = "keep"
-    """An image with several of the classes counts for the rarest, or is left out."""
+    """`keep` assigns an image with several classes to the rarest. `exclude` leaves it out."""
     balance: bool = False
     """Draw equally many images of every class, before the split, as CoVScreen does.
 
@@ -144,7 +144,10 @@ class PrepareSettings(Section):
 
 class NetworkSettings(Section):
     architecture: str = Field(default="densenet121", pattern=r"^\w+(\.\w+)?$")
-    """Or any of timm's, such as `resnet18`. `tiny` tries a set-up, with `weights: random`."""
+    """`densenet121`, or any of timm's networks, such as `resnet18`.
+
+    `tiny` with `weights: random` is for a quick test of a set-up.
+    """
     weights: str = Field(default="timm/densenet121.tv_in1k", min_length=1)
     """A Hugging Face model, a `.safetensors`, `.pth`, `.pt` or `.bin` file, or `random`.
 
@@ -163,14 +166,14 @@ class NetworkSettings(Section):
 
     @property
     def is_known_to_work(self) -> bool:
-        """Whether it needs no trial: it is the default, or our own network with random weights."""
+        """Whether it needs no test forward pass: it is the default, or ours with random weights."""
         is_ours = self.architecture in BUILT_IN_NETWORKS
         return self == NetworkSettings() or (is_ours and self.weights == "random")
 
 
 class SelectSettings(Section):
     method: Annotated[Method, BeforeValidator(lambda name: re.sub("[-_]", "", str(name)))] = "all"
-    """`all` keeps every training image. The others keep equally many of a class."""
+    """`all` keeps every training image. The others keep up to a fixed number of each class."""
     threshold: float = Field(default=0.7, ge=-1, lt=1)
     """θ: discard images whose similarity to their class's prototype is not above this."""
     quantile: float | None = Field(default=None, ge=0, lt=1)
@@ -199,17 +202,18 @@ class SelectSettings(Section):
         return self.budget or self.buckets * self.per_bucket
 
     @property
-    def size_kept_whole(self) -> int:
+    def keep_all_limit(self) -> int:
         """A class with no more images than this keeps them all, whatever the threshold."""
         return 0 if self.budget else self.keep_all_up_to
 
 
 class SplitSettings(Section):
     kind: Literal["folds", "given", "source", "rest", "all"] = "folds"
-    """`folds` cross-validates, and `all` has no test set, for a final model.
+    """Which images are the test set.
 
-    `given` tests on the sources' own test set, `source` on whole sources, and `rest` on all the
-    patients but those `searched`.
+    `folds` cross-validates. `given` uses the sources' own test set. `source` holds out whole
+    sources. `rest` tests on the patients that a search did not use. `all` has no test set, for a
+    final model.
     """
     test: Names = ()
     """For `kind: source`: the sources to hold out."""
@@ -240,7 +244,7 @@ class SplitSettings(Section):
 
     @property
     def is_given(self) -> bool:
-        """Whether each image comes with its role."""
+        """Whether the assignment to training and test is fixed in advance."""
         return self.kind in ("given", "source")
 
     @property
@@ -254,7 +258,7 @@ class TrainSettings(Section):
     size: Size = 224
     """Side of the images that the network sees."""
     epochs: Count | None = None
-    """The most epochs in any phase. By default, the recipe's."""
+    """The maximum number of epochs in a phase. By default, the recipe's."""
     learning_rate: float | None = Field(default=None, gt=0)
     """The rate of the last phase, and of any phase with the same rate. By default, the recipe's."""
     batch_size: int | None = Field(default=None, ge=2)
@@ -264,11 +268,11 @@ class TrainSettings(Section):
     grow_from: float | None = Field(default=None, gt=0, le=1)
     """Images grow from this share of `size` to all of it. By default, the recipe's."""
     class_weights: bool | None = None
-    """Weigh each class by the inverse of its size. By default, as the recipe does."""
+    """Weight each class by the inverse of its size. By default, as the recipe does."""
     class_constants: dict[str, Annotated[float, Field(gt=0)]] = {}
     """A further factor on the weight of a class, as `{COVID-19: 2}`."""
     source_weights: bool = False
-    """Weigh images so that their source says nothing about their label."""
+    """Weight images so that their source says nothing about their label."""
     seeds: int = Field(default=1, ge=1, le=100)
     """The number of trainings on each fold, each with its own seed."""
     precision: Precision = "auto"
@@ -285,7 +289,7 @@ class ResourceSettings(Section):
     workers: int = Field(default=1, ge=1, le=1024)
     """Workers that share each batch of one run, through Ray Train."""
     runs_at_once: int | None = Field(default=None, ge=1)
-    """The most runs that train at the same time. By default, as many as fit."""
+    """The maximum number of runs that train at once. By default, as many as fit."""
     compile: bool = False
     """Compile DenseNet on a GPU. It takes minutes in each worker, for each image size."""
     wait_minutes: float = Field(default=30, gt=0)
@@ -308,7 +312,7 @@ class TuneSettings(Section):
     search: Literal["optuna", "random", "grid"] = "optuna"
     """`optuna` learns from the trials so far."""
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
-    """The most trials. By default a whole grid, or 50 if there is no `minutes` either."""
+    """The maximum number of trials. By default a whole grid, or 50 unless `minutes` is set."""
     minutes: float | None = Field(default=None, gt=0)
     """Start no trial after this much searching. Finalists and the final score come on top."""
     probe: bool | None = None
@@ -318,7 +322,7 @@ class TuneSettings(Section):
     halving: bool = True
     """Stop the fine-tuning trials that fall behind (ASHA)."""
     objective: Literal["auroc", "worst_subgroup"] = "auroc"
-    """Validation AUROC within sources: over all images, or in the worst subgroup."""
+    """Validation AUROC within each site: over all images, or in the worst subgroup."""
     image_cost: float = Field(default=0, ge=0)
     """This number times the share of training images kept is subtracted from the objective."""
     holdout: float = Field(default=0.25, gt=0, le=0.75)

@@ -16,7 +16,7 @@ from cxr_ray.evaluation.bootstrap import BootstrapSamples
 from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, fit_shortcut_probes, strongest_shortcuts
-from cxr_ray.evaluation.within_site import MIN_GROUPS_IN_A_SITE, WithinSiteAuroc
+from cxr_ray.evaluation.within_site import MIN_GROUPS_IN_A_SITE, WithinSiteStrata
 from cxr_ray.report.search import objective_notes
 from cxr_ray.stages.catalog import settle_defaults
 from cxr_ray.stages.preparing.preparer import ImagePreparer
@@ -53,7 +53,7 @@ class SearchPlan:
     cohort: Cohort
     digests: tuple[str, ...]
     folds_N: np.ndarray
-    metric: WithinSiteAuroc
+    metric: WithinSiteStrata
     notes: list[str]  # on the classes that the metric leaves out
     variants: dict[str, ImageVariant]
     largest_demand: TrainingDemand
@@ -73,10 +73,10 @@ class SearchPlan:
     def auroc(self, scores_by_fold: list[np.ndarray]) -> float:
         """A trial's AUROC, from its scores for the validation images of the first folds."""
         runs = _validation_runs(self.cohort, self.folds_N, scores_by_fold)
-        samples = BootstrapSamples.draw(runs, self.cohort.groups_N, count=0)
+        samples = BootstrapSamples.observed_only(runs, self.cohort.groups_N)
         if self.tune.objective == "worst_subgroup":
-            return float(np.nanmin(self.metric.by_subgroup(runs, samples)))
-        return float(np.nanmean(self.metric.by_class(runs, samples)))
+            return float(np.nanmin(self.metric.auroc_by_subgroup(runs, samples)))
+        return float(np.nanmean(self.metric.auroc_by_class(runs, samples)))
 
 
 def variant_key(study: Study) -> str:
@@ -170,15 +170,15 @@ def _validation_runs(
 
 def _choose_metric(
     study: Study, cohort: Cohort, images: pd.DataFrame, folds_N: np.ndarray, borders_ND: np.ndarray
-) -> tuple[WithinSiteAuroc, list[str]]:
+) -> tuple[WithinSiteStrata, list[str]]:
     """The metric covers the classes that every fold can judge and the border does not give away."""
     # Any scores would do here, since only the labels decide whether an AUROC is defined.
     runs = _validation_runs(cohort, folds_N, [cohort.labels_NC[folds_N == n] for n in range(FOLDS)])
     samples = BootstrapSamples.draw(runs, cohort.groups_N, count=1)
-    candidates = WithinSiteAuroc.from_labels(runs, images, range(len(study.classes)))
+    candidates = WithinSiteStrata.from_labels(runs, images, range(len(study.classes)))
     judged = []
     if candidates.overall:
-        aurocs_FC = np.array([candidates.by_class([run], samples)[:, 0] for run in runs])
+        aurocs_FC = np.array([candidates.auroc_by_class([run], samples)[:, 0] for run in runs])
         judged = list(compress(candidates.overall, ~np.isnan(aurocs_FC).any(axis=0)))
     if not judged:
         raise InputError(
@@ -197,4 +197,4 @@ def _choose_metric(
     notes = objective_notes(
         too_rare, [study.classes[n] for n in with_shortcut], only_shortcuts=not clean
     )
-    return WithinSiteAuroc.from_labels(runs, images, clean or judged), notes
+    return WithinSiteStrata.from_labels(runs, images, clean or judged), notes

@@ -20,7 +20,7 @@ from cxr_ray.catalog.records import ImageRecord
 from cxr_ray.study.settings import SourceSettings
 
 # Of two labelled copies of an image, the one whose source has the higher priority is kept.
-ANONYMOUS, REPUBLISHER, UNKNOWN, PUBLISHER = range(4)
+ANONYMOUS, REPUBLISHER, USER_TABLE, PUBLISHER = range(4)
 
 
 class Reader(NamedTuple):
@@ -33,7 +33,7 @@ class Reader(NamedTuple):
 USER_KINDS = ("table", "folders", "dicom")  # Each of the other kinds is one published data set.
 FOLDER_OPTIONS = ("label", "patient_pattern")
 READERS = {
-    "table": Reader(table.read, UNKNOWN, options=("finding_columns",)),
+    "table": Reader(table.read, USER_TABLE, options=("finding_columns",)),
     "folders": Reader(folders.read, ANONYMOUS, options=FOLDER_OPTIONS),
     "dicom": Reader(folders.read_dicom, options=FOLDER_OPTIONS),
     "nih": Reader(nih.read),
