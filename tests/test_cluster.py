@@ -40,7 +40,7 @@ from cxr_ray.storage.tables import from_parquet
 from cxr_ray.study.run_folder import claim_folder
 
 pytestmark = pytest.mark.slow
-EPOCHS = 30
+EPOCHS = 90  # A stopped run goes on for two seconds, and must not finish in that time.
 needs_weed = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS; see .ci/run")
 CAN_MOUNT = subprocess.run("unshare --mount true", shell=True, capture_output=True).returncode == 0
 needs_mounts = pytest.mark.skipif(not CAN_MOUNT, reason="needs the right to mount")
