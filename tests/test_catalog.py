@@ -129,10 +129,10 @@ def test_more_than_one_per_cent_missing_stops_unless_partial(tmp_path, missing, 
     assert Counter(found.images["excluded"]) == {None: 200 - missing, "file is missing": missing}
 
 
-def test_patients_of_different_sources_never_collide(tmp_path):
+def test_a_table_that_is_listed_twice_joins_its_known_patients_only(tmp_path):
     second = f"sources.other={{kind: table, path: {tmp_path / 't.csv'}}}"
     images = table(tmp_path, TABLE.replace("007", "").replace(",8,", ",NA,"), second).images
-    assert images["group"].nunique() == 10
+    assert images["group"].nunique() == 3 + 4
     assert images["patient"].isna().sum() == 4
 
 

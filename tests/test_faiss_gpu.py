@@ -15,7 +15,8 @@ CLUSTERED_ND = np.float32(RNG.normal(size=(4, 64)).repeat(500, 0) + RNG.normal(0
 @pytest.mark.parametrize("exact_up_to", [10, 10_000])
 def test_the_duplicate_search_finds_planted_copies(exact_up_to, monkeypatch):
     monkeypatch.setattr(duplicates, "MAX_IMAGES_FOR_EXACT_SEARCH", exact_up_to)
-    pairs = duplicates.candidate_pairs(np.r_[CLUSTERED_ND, CLUSTERED_ND[:5]], np.arange(2005))
+    descriptors = np.r_[CLUSTERED_ND, CLUSTERED_ND[:5]]
+    pairs = duplicates.candidate_pairs(descriptors, -descriptors, np.arange(2005))[:, :2]
     assert {(row, 2000 + row) for row in range(5)} <= set(map(tuple, pairs.tolist()))
 
 

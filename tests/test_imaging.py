@@ -6,13 +6,12 @@ import pytest
 from conftest import REAL_DATA, needs_real_data
 
 from benchmarks.imaging.cleaning import changes_a_lung, is_removed, lung_mask, stamp
-from benchmarks.imaging.duplicates import sketched
+from benchmarks.imaging.duplicates import CHANGES, changed_copy, list_with_thumbnails, thumbnail
 from benchmarks.imaging.lung_boxes import boxed_images
 from benchmarks.imaging.lungs import crop_of, padded, scores
 from cxr_ray.cohort import duplicates
 from cxr_ray.cohort.duplicates import candidate_pairs, find_copies
 from cxr_ray.demo.phantoms import Anatomy, draw_chest
-from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.lungs import CROP_VERSION, LOCATORS, Lungs, find_lungs, looks_frontal
 from cxr_ray.imaging.markers import find_markers
 from cxr_ray.imaging.preprocessing import Preprocessing
@@ -34,8 +33,8 @@ def phantom(seed, patient=None, size=320):
 
 
 def copies_among(images, patients=None):
-    sketches = [lung_thumbnail(image, find_lungs(image)) for image in images]
-    steps = find_copies(sketches.__getitem__, np.array(patients or range(len(images))))
+    thumbnails = list(map(thumbnail, images))
+    steps = find_copies(thumbnails.__getitem__, np.array(patients or range(len(images))))
     return [pair for _, pairs in steps for pair in pairs.tolist()]
 
 
@@ -100,14 +99,20 @@ def test_a_cropped_and_windowed_copy_is_found_but_no_follow_up_film():
     assert copies_among([*films, export], patients=[0] * 13) == [[2, 12]]
 
 
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_mirrored_inverted_or_turned_copy_is_found(change):
+    images = [phantom(seed, patient=seed // 3) for seed in range(6)]
+    assert copies_among([*images, changed_copy(images[4], change)]) == [[4, 6]]
+
+
 @pytest.mark.parametrize("exact_up_to", [10**6, 0])
 def test_the_search_finds_the_nearest_of_other_patients(monkeypatch, exact_up_to):
     monkeypatch.setattr(duplicates, "MAX_IMAGES_FOR_EXACT_SEARCH", exact_up_to)
     signatures = np.random.default_rng(0).standard_normal((2000, 32), dtype=np.float32)
     signatures[1000:] = signatures[:1000] + 0.1 * signatures[1000:]
     patients = np.arange(2000) // 10
-    pairs = candidate_pairs(signatures, patients)
-    assert (pairs[:, 1] - pairs[:, 0] == 1000).sum() == 1000
+    pairs = candidate_pairs(signatures, -signatures, patients)
+    assert ((pairs[:, 1] - pairs[:, 0] == 1000) & (pairs[:, 2] == 0)).sum() == 1000
     assert (pairs[:, 0] < pairs[:, 1]).all()
 
 
@@ -129,9 +134,9 @@ def test_marker_removal_meets_its_bars(boxed):
 
 @needs_real_data
 def test_cohens_copies_of_hannovers_images_are_found_and_no_nih_patients_are_joined():
-    images, sketches = sketched(REAL_DATA)
+    images, thumbnails = list_with_thumbnails(REAL_DATA)
     rows = np.flatnonzero(images["source"].isin(["cohen", "hannover"]) | (images.index % 4 == 0))
-    steps = find_copies(lambda row: sketches[rows[row]], rows, threads=2)
+    steps = find_copies(lambda row: thumbnails[rows[row]], rows, threads=2)
     first, second = (images.iloc[side] for side in rows[np.concatenate([p for _, p in steps])].T)
     assert (first["stem"].to_numpy() == second["stem"].to_numpy()).sum() >= 98
     assert not {"nih"} & {*first["source"], *second["source"]}

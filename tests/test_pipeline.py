@@ -50,6 +50,7 @@ def study(phantoms, tmp_path_factory):
         for path in ("copy.bmp", "broken.png", "gone.png")
     ]
     result = tiny_study(write_rows(root / "ward.csv", ward), root / "store", select=SELECT)
+    result["patient_ids"] = "separate"
     path = write_rows(root / "clinic.csv", clinic)
     result["sources"]["clinic"] = {"kind": "table", "path": str(path), "partial": True}
     return result
@@ -255,7 +256,8 @@ def test_of_two_copies_the_labelled_and_then_the_publishers_stays(tmp_path, labe
     film.crop((9, 4, 250, 246)).point(lambda v: 255 * (v / 255) ** 0.8).save(
         tmp_path / "images/a.jpg"
     )
-    film.rotate(90).save(tmp_path / "images/b.jpg")
+    write_phantoms(tmp_path / "other", patients=1, size=256, seed=1)
+    Image.open(tmp_path / "other/images/0000_0.png").save(tmp_path / "images/b.jpg")
     (tmp_path / "metadata.csv").write_text(
         "patientid,finding,view,modality,filename\n1,Mass,PA,X-ray,a.jpg\n1,Mass,PA,X-ray,b.jpg\n"
     )
@@ -293,9 +295,7 @@ def test_a_duplicate_across_a_given_split_leaves_the_test_set_whole(phantoms, st
     first = next(row for row in rows if row["path"].endswith("_1.png"))
     shutil.copy(data / rows[-1]["path"], data / first["path"])
     first["labels"] = rows[-1]["labels"]
-    given = tiny_study(
-        write_rows(data / "given.csv", rows), study["store"], split={"kind": "given"}
-    )
+    given = tiny_study(write_rows(data / "given.csv", rows), study["store"])
     cxr_ray.run(given, tmp_path / "out", until="select")
     splits = pd.read_parquet(tmp_path / "out/splits.parquet").set_index("image_id")["role"]
     assert set(splits.index[splits == "test"]) == {

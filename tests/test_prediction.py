@@ -62,12 +62,11 @@ def model(finished):
 
 @pytest.fixture(scope="module")
 def hospital(ward, tmp_path_factory):
-    """New patients under the ward's ids. One of them also has a cropped copy of a ward film."""
+    """New patients under the ward's ids. One of them also has a changed copy of a ward image."""
     folder = tmp_path_factory.mktemp("hospital")
     write_phantoms(folder, patients=14, size=192, seed=1)
-    cv2.imwrite(
-        str(folder / "copy.jpg"), cxr_ray.read_image(ward / "images/0003_0.png")[3:-4, 5:-2]
-    )
+    cropped = cxr_ray.read_image(ward / "images/0003_0.png")[3:-4, 5:-2]
+    cv2.imwrite(str(folder / "copy.jpg"), 255 - cropped.T)  # mirrored, turned and inverted
     rows = read_rows(folder / "labels.csv")
     write_rows(folder / "labels.csv", [*rows, rows[0] | {"path": "copy.jpg"}])
     return folder
@@ -232,6 +231,7 @@ def test_evaluate_freezes_thresholds_and_leaves_out_what_training_saw(
     """In a store of its own, so that the training images must be read again."""
     own = {
         "sources": {"clinic": {"kind": "table", "path": str(hospital / "labels.csv")}},
+        "patient_ids": "separate",
         "store": str(tmp_path / "s"),
     }
     before = stamps(finished)
@@ -239,7 +239,7 @@ def test_evaluate_freezes_thresholds_and_leaves_out_what_training_saw(
         "evaluate", finished, save_study(tmp_path / "own.yaml", own), "--out", tmp_path / "out"
     )
     assert result.returncode == 0, result.stderr
-    assert stamps(finished) == before and "in another source, and count as other" in result.stdout
+    assert stamps(finished) == before
 
     images = pd.read_parquet(tmp_path / "out/images.parquet").set_index("image_id")
     assert set(images.dropna(subset="excluded").index) == set(
@@ -270,10 +270,33 @@ def test_evaluate_refuses_the_training_data_and_its_patients(
         )
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("null", "saw in their source ward.*`patient_ids: shared`"),
+        ("shared", f"no image is left.*{unseen.SAME_PATIENT}"),
+    ],
+)
+def test_evaluate_asks_whether_equal_ids_of_another_source_are_the_same_people(
+    finished, study, hospital, tmp_path, setting, message
+):
+    rows = read_rows(hospital / "labels.csv")
+    rows = [row | {"patient": row["patient"].replace("P00", "p-")} for row in rows]
+    clinic = {"kind": "table", "path": write_rows(hospital / "respelt.csv", rows)}
+    own = study | {"sources": {"clinic": clinic}}
+    with pytest.raises(InputError, match=message):
+        cxr_ray.evaluate(finished, own, tmp_path, overrides=[f"patient_ids={setting}"])
+
+
 def test_evaluate_takes_a_hospital_with_one_label_and_nothing_on_the_other_classes(
     finished, study, hospital, tmp_path
 ):
-    cases = {"kind": "folders", "path": hospital / "images", "label": "Mass"}
+    cases = {
+        "kind": "folders",
+        "path": hospital / "images",
+        "label": "Mass",
+        "no_patient_ids": True,
+    }
     result = cxr_ray.evaluate(finished, study | {"sources": {"cases": cases}}, tmp_path)
     defined = result.metrics.dropna(subset="mean")[["class", "metric"]]
     assert defined.to_numpy().tolist() == [["Mass", "recall"], ["mean", "recall"]]
@@ -291,6 +314,7 @@ def test_a_held_out_source_is_the_whole_test_set_and_training_gives_way(study, h
     more = [
         f"sources.clinic={{kind: table, path: {hospital}/labels.csv}}",
         "split={kind: source, test: clinic}",
+        "patient_ids=separate",
     ]
     cxr_ray.run(study, tmp_path, overrides=more, until="select")
     images = pd.read_parquet(tmp_path / "images.parquet").merge(

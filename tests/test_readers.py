@@ -263,7 +263,7 @@ def test_a_film_that_cohen_calls_clear_disputes_hannovers_label():
     images = catalog_study(load_study({"sources": sources})).images
     stems = images["path"].map(lambda path: Path(path).stem)[images["has_frontal_file"]]
     images.loc[images["source"] == "cohen", "severity"] = "7"
-    images = group_duplicates(images, stems, has_given_roles=False)
+    images = group_duplicates(images.assign(is_upright=True), stems, has_given_roles=False)
     assert set(images["source"][images["duplicate_of"].notna()]) == {"cohen"}
     disputed = images[images["disputed"].notna()]
     assert sorted(disputed["name"]) == ["2c35005f", "ada8c494"]

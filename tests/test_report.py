@@ -57,13 +57,13 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
-def opened(browser, folder, width=1100):
+def opened(browser, folder, width=1100, file="report.html"):
     """The page, which must load no other file and run no script."""
     page, events = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))
     page.on("dialog", lambda dialog: events.append(dialog.message) or dialog.dismiss())
-    page.goto((folder / "report.html").as_uri())
+    page.goto((folder / file).as_uri())
     assert [event for event in events if not event.startswith("data:")] == [page.url]
     return page
 
@@ -93,33 +93,27 @@ def test_the_verdict_comes_first_and_every_picture_shows(browser, finished):
     page = opened(browser, finished)
     headings = page.locator("h2").all_inner_texts()
     assert headings[0] == f"The model is not shown to use the lungs for {HOSTILE}."
-    assert headings[1:] == ["Results", "Audit", "Right and wrong cases", "Data", "Methods"]
+    assert headings[1:] == ["Results", "Audit", "Data", "Methods"]
     assert page.locator("#verdict").bounding_box()["y"] < 300
+    assert kinds_of_images(page) == {"ROC", "Reliability", "Similarities", "Training"}
+    cases = {"Found", "Missed", "False", "Grad-CAM", "Nearest", "Before", "After", "Kept", "Not"}
+    assert kinds_of_images(opened(browser, finished, file="cases.html")) >= cases
+
+
+def kinds_of_images(page):
     assert page.locator("b, script, [onerror]").count() == 0
-    pictures = page.locator("img").evaluate_all("all => all.map(i => [i.alt, i.naturalWidth])")
-    assert all(width for _, width in pictures)
-    kinds = {re.match(r"[\w-]+", alt)[0] for alt, _ in pictures}
-    assert kinds > {
-        "ROC",
-        "Reliability",
-        "Found",
-        "Missed",
-        "False",
-        "Grad-CAM",
-        "Nearest",
-        "Before",
-        "After",
-        "Similarities",
-        "Kept",
-        "Not",
-    }
+    images = page.locator("img").evaluate_all("all => all.map(i => [i.alt, i.naturalWidth])")
+    assert all(width for _, width in images)
+    return {re.match(r"[\w-]+", alt)[0] for alt, _ in images}
 
 
 def test_a_wrong_cases_neighbour_is_one_that_its_model_was_trained_on(browser, finished):
     splits = pd.read_parquet(finished / "splits.parquet")
     fold_of = splits[splits["role"] == "test"].set_index("image_id")["fold"]
     trained = set(splits[splits["selected"]][["fold", "image_id"]].itertuples(index=False))
-    strips = opened(browser, finished).locator(".strip:has(img[alt^=Nearest])").all()
+    strips = (
+        opened(browser, finished, file="cases.html").locator(".strip:has(img[alt^=Nearest])").all()
+    )
     assert strips
     for case, _, neighbour in (strip.locator("small").all_text_contents() for strip in strips):
         assert (fold_of[case], neighbour) in trained
@@ -137,10 +131,11 @@ def test_it_fits_a_phone_and_prints_in_full(browser, finished):
     assert page.evaluate("document.documentElement.scrollWidth") <= 700
 
 
-def test_the_switch_leaves_out_every_patients_image_and_id(finished, study, tmp_path):
+def test_only_the_cases_show_patients_and_a_switch_leaves_them_out(finished, study, tmp_path):
+    for private in (SECRET, "image/jpeg"):
+        assert private in (finished / "cases.html").read_text()
+        assert private not in (finished / "report.html").read_text()
     shared = shutil.copytree(finished, tmp_path / "shared")
     cxr_ray.run(study, shared, overrides=["report.images=false"], update=True)
     assert stamps(shared / "models") == stamps(finished / "models")
-    for private in (SECRET, "image/jpeg"):
-        assert private in (finished / "report.html").read_text()
-        assert private not in (shared / "report.html").read_text()
+    assert [page.name for page in shared.rglob("*.html")] == ["report.html"]

@@ -14,8 +14,9 @@ from cxr_ray.catalog.findings import (
     resolve_finding,
     spelling_key,
 )
-from cxr_ray.catalog.readers import READERS
+from cxr_ray.catalog.readers import READERS, USER_KINDS
 from cxr_ray.catalog.records import MISSING, UNLABELLED, UNREADABLE, ImageRecord
+from cxr_ray.catalog.unused_ids import lacks_ids, refuse_ids_in_names
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import as_path, list_remote_files
 from cxr_ray.study.settings import SourceSettings
@@ -113,6 +114,8 @@ def _read_source(name: str, source: SourceSettings) -> list[ImageRecord]:
     records = READERS[kind].read(source)
     if not records:
         raise InputError(f"{source.path}: source {name} lists no images")
+    if kind in USER_KINDS and lacks_ids(source, records):
+        refuse_ids_in_names(source, records)
     return records
 
 

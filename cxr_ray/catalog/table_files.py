@@ -48,7 +48,8 @@ class TextTable:
             if len(found) > 1:
                 both = " and ".join(repr(self.header[n]) for n in found)
                 raise InputError(
-                    f"{self.header_location}: {both} could each be `{name}`; rename one"
+                    f"{self.header_location}: {both} could each be `{name}`; rename one, or for "
+                    f"your own table choose one with `columns: {{{name}: HEADING}}`"
                 )
             if found:
                 columns[name] = found[0]

@@ -47,7 +47,7 @@ def export(run: paths.PathLike, out: paths.PathLike, *, quiet: bool = False) -> 
 
 def _require_empty_or_export(folder: Folder, out: paths.PathLike) -> None:
     try:
-        folder.create()
+        folder.create_private()
         files = [
             file.path for file in paths.list_folder(folder.path, recursive=True) if file.is_file
         ]

@@ -1,6 +1,7 @@
 """Finding the lungs, with the small network that `locator.md` describes."""
 
 import threading
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,6 +69,24 @@ def looks_frontal(image: np.ndarray, lungs: Lungs) -> bool:
     mediastinum = upper_chest[:, 13:19]
     lung_fields = upper_chest[:, np.r_[5:11, 21:27]]
     return bool(lungs.is_chest and mediastinum.mean() > lung_fields.mean())
+
+
+def turn_upright(
+    image: np.ndarray, lungs: Lungs, crop_version: str = CROP_VERSION
+) -> tuple[np.ndarray, Lungs]:
+    """Undo any quarter turns and inverted grey levels, and return the image with its lungs.
+
+    An image that looks like a frontal chest already, or in no orientation, is returned as it is.
+    """
+    if looks_frontal(image, lungs):
+        return image, lungs
+    candidates = []
+    for grey_levels, turns in product((image, 255 - image), range(4)):
+        turned = np.ascontiguousarray(np.rot90(grey_levels, turns))
+        turned_lungs = find_lungs(turned, crop_version)
+        if looks_frontal(turned, turned_lungs):
+            candidates.append((turned, turned_lungs))
+    return min(candidates, key=lambda pair: pair[1].errors_24.mean(), default=(image, lungs))
 
 
 def locator_input(image: np.ndarray) -> np.ndarray:

@@ -87,6 +87,8 @@ class Model:
         called_N, unlike_training_N, errors_N = (np.full(len(files), None) for _ in EXTRA_COLUMNS)
         thresholds = self._models.thresholds
         terminal = Terminal(quiet)
+        if heat_maps:
+            Folder(absolute(heat_maps)).create_private()
         with terminal.progress("Predicting", len(files)) as bar:
             batches = self._predict_batches(
                 numbered_rows(files), bool(heat_maps), address, terminal

@@ -28,6 +28,10 @@ def by_source(images: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(rows).T.fillna(0).astype(int)
     if len(table.columns) > 1:
         table["(all)"] = table.sum(axis=1)
+        # One person may be in several sources.
+        table.loc["Patients among those", "(all)"] = used.dropna(subset="patient")[
+            "group"
+        ].nunique()
     return table
 
 

@@ -89,11 +89,10 @@ def analysis_methods(study: Study, has_test_set: bool) -> str:
 def _describe_split(study: Study, images: pd.DataFrame) -> str:
     """It says "by patient" only if that is true."""
     split = study.split
-    unit = (
-        "by patient"
-        if used_images(images)["patient"].notna().all()
-        else "with some patients unknown"
-    )
+    has_id = used_images(images)["patient"].notna()
+    unit = "by patient"
+    if not has_id.all():
+        unit = "with some patients unknown" if has_id.any() else "by image"
     if split.protocol == "paper":
         unit = "by image after selection, so that a patient can be in both training and test"
     return {

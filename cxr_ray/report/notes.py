@@ -88,8 +88,8 @@ def overlap_notes(shared_ids: int, unreachable_images: int) -> list[str]:
     if shared_ids:
         notes.append(
             f"{shared_ids:,} images have a patient id that training saw in another source, and "
-            "count as other people. If they are the same people, give the source the name that it "
-            "had in training, and they are left out."
+            "count as other people, since one of the two sources is a published set. If they are "
+            "the same people, give the source the name that it had in training."
         )
     if unreachable_images:
         notes.append(

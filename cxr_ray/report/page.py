@@ -1,4 +1,7 @@
-"""`report.html`: one file that opens offline. Its text is in `templates/page.html`."""
+"""`report.html`, which is safe to send, and `cases.html`, which shows patients. Both open offline.
+
+Their text is in `templates/page.html` and `templates/cases.html`.
+"""
 
 import base64
 from collections.abc import Sequence
@@ -44,12 +47,15 @@ TileRow = list[Tile]  # tiles that stay side by side
 
 
 class Gallery(NamedTuple):
-    """All of a report that shows a patient or names an image."""
+    """The content of `cases.html`: all that shows a patient or names an image."""
 
     cases: dict[str, list[TileRow]]  # by class
     selection: dict[str, list[TileRow]]  # by class
     cleaning: list[TileRow]
     duplicates: list[tuple[str, str]]  # the copy, and the image that stays
+
+    def render(self, description: str) -> str:
+        return render("cases.html", {"gallery": self, "description": description})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +71,6 @@ class ReportPage:
     fold_metrics: pd.DataFrame
     audit: AuditTables | None
     predictions: Sequence[Predictions]
-    gallery: Gallery | None
     # Only a study that trains has the rest.
     history: pd.DataFrame | None
     hardware: Sequence[str]

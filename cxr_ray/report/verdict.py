@@ -14,6 +14,9 @@ from cxr_ray.report.tables import join_words
 
 MAX_NAMES = 12
 NOT_AUDITED = "This study was not audited, so its figures may reward a shortcut."
+NO_PATIENT_IDS = (
+    "The split is by image, since no patient has an id, so the figures may be too high."
+)
 AUDIT_UNKNOWN = "Without its run folder, it is unknown whether this model rewards a shortcut."
 
 
@@ -71,6 +74,10 @@ def make_verdict(
     return Verdict(
         "The audit found no strong shortcut, though it cannot rule one out.", points, False
     )
+
+
+def warn_of_split_by_image(verdict: Verdict) -> Verdict:
+    return verdict._replace(headline=f"{NO_PATIENT_IDS} {verdict.headline}", alarming=True)
 
 
 def cautions(audit: AuditTables | None) -> list[str]:

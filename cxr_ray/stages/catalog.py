@@ -1,6 +1,7 @@
 """The first step, which needs no Ray: list the images, fill in defaults and check the study."""
 
 import re
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from cxr_ray.catalog import task
 from cxr_ray.catalog.findings import resolve_finding
 from cxr_ray.catalog.listing import list_images, require_files, used_images
+from cxr_ray.catalog.patients import ASK_WHETHER_SHARED, patient_groups, patient_keys, share_ids
 from cxr_ray.catalog.records import NOT_SAMPLED
 from cxr_ray.cohort.cohort import Cohort, given_roles, sample_by_class, site_numbers
 from cxr_ray.cohort.splits import require_enough_groups
@@ -28,18 +30,19 @@ def catalog_study(study: Study, has_own_classes: bool = True) -> Catalog:
     given_classes = () if has_own_classes else study.classes
     images = list_images(study.sources, given_classes, study.task.kind == "multiclass")
     usable_count = int(images["excluded"].isna().sum())
+    study = _honour_split_column(study, images)
     study = settle_defaults(
         study, given_classes or task.choose_classes(images, study.task), usable_count
     )
     images = restrict_to_task(images, study.task)
-    # An image that is listed twice has two ids, but it has one name and so one group.
-    images["group"] = patient_keys(images.assign(image_id=images["source"] + "/" + images["name"]))
+    images["group"] = patient_groups(study, images)
     if study.split.kind == "given":
         _check_given_roles(study, images)
         has_no_role = images["excluded"].isna() & images["given_role"].isna()
         images.loc[has_no_role, "excluded"] = "not in the given split"
     elif study.split.kind == "source":
         images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
+        _require_known_id_sharing(study, images)
     return Catalog(study, images, usable_count)
 
 
@@ -75,14 +78,6 @@ def settle_defaults(study: Study, classes: tuple[str, ...], usable_count: int) -
     for name, source in values["sources"].items():
         source["kind"] = source["kind"] or name
     return Study.model_validate(values)
-
-
-def patient_keys(images: pd.DataFrame) -> pd.Series:
-    """`source/patient`, or `source#image` for an image without a patient id."""
-    by_patient = images["source"] + "/" + images["patient"].astype("str").fillna("").str.casefold()
-    return by_patient.where(
-        images["patient"].notna(), images["image_id"].str.replace("/", "#", n=1)
-    )
 
 
 def restrict_to_task(images: pd.DataFrame, settings: TaskSettings) -> pd.DataFrame:
@@ -127,6 +122,31 @@ def make_cohort(study: Study, images: pd.DataFrame) -> Cohort:
     )
 
 
+def _honour_split_column(study: Study, images: pd.DataFrame) -> Study:
+    """A table's own test rows must not be trained on, unless the study names another split."""
+    if "kind" in study.split.model_fields_set or study.split.protocol == "paper":
+        return study
+    if images.loc[images["source"].isin(_table_sources(study)), "given_role"].isna().all():
+        return study
+    return study.model_copy(update={"split": study.split.model_copy(update={"kind": "given"})})
+
+
+def _table_sources(study: Study) -> list[str]:
+    return [name for name, source in study.sources.items() if (source.kind or name) == "table"]
+
+
+def _require_known_id_sharing(study: Study, images: pd.DataFrame) -> None:
+    """A held-out source is often another hospital, whose equal ids may well be other people."""
+    for test, training in product(study.split.test, study.sources.keys() - set(study.split.test)):
+        if share_ids(study.sources[test], study.sources[training], study.patient_ids) is None:
+            groups = [set(images["group"][images["source"] == name]) for name in (test, training)]
+            if shared := set.intersection(*groups):
+                raise InputError(
+                    f"the held-out source {test} and the source {training} have {len(shared):,} "
+                    f"patient ids in common. {ASK_WHETHER_SHARED}"
+                )
+
+
 def _searched_groups(study: Study, images: pd.DataFrame) -> set[str]:
     """The groups of the patients that a search saw."""
     if not study.split.searched:
@@ -149,24 +169,25 @@ def _check_given_roles(study: Study, images: pd.DataFrame) -> None:
     for source, roles in usable.groupby("source")["given_role"]:
         if roles.isna().all():
             raise InputError(
-                f"split.kind is given, but source {source} gives no split. NIH needs its "
-                "train_val_list.txt and test_list.txt, a table a `split` column, and folders "
-                "train/ and test/."
+                f"the study follows its sources' own split, but source {source} gives no split. "
+                "NIH needs its train_val_list.txt and test_list.txt, a table a `split` column, "
+                "and folders train/ and test/. To cross-validate, set split.kind: folds."
             )
     assigned = usable.dropna(subset="given_role")
     if len(invalid := assigned[given_roles(assigned) < 0]):
         row = invalid.iloc[0]
         raise InputError(
-            f"{row.location}: the split is {row.given_role!r}; write train, val or test"
+            f"{row.location}: the split is {row.given_role!r}; write train, val or test, or to "
+            "ignore this column set split.kind: folds"
         )
     # A user can correct a table. In other sources, a patient with two roles keeps only the later.
-    tables = [name for name, source in study.sources.items() if source.kind == "table"]
-    assigned = assigned[assigned["source"].isin(tables)]
+    assigned = assigned[assigned["source"].isin(_table_sources(study))]
     first = assigned.groupby("group")[["given_role", "location"]].transform("first")
     if len(conflicts := assigned[assigned["given_role"] != first["given_role"]]):
         row, other = conflicts.iloc[0], first.loc[conflicts.index[0]]
         raise InputError(
             f"{row.location}: patient {row.patient or row['name']} is in {row.given_role} here and "
             f"in {other.given_role} at {other.location}. Give a patient one role, or use "
-            "split.kind: folds."
+            "split.kind: folds. If two sources number their patients separately, set "
+            "patient_ids: separate."
         )

@@ -11,7 +11,7 @@ from cxr_ray.finished.study import Evaluation
 from cxr_ray.report import count_tables, methods, tables
 from cxr_ray.report.notes import data_notes, split_notes
 from cxr_ray.report.page import ReportPage
-from cxr_ray.report.verdict import make_verdict
+from cxr_ray.report.verdict import make_verdict, warn_of_split_by_image
 from cxr_ray.stages.evaluate import read_predictions
 from cxr_ray.stages.gallery import GalleryBuilder
 from cxr_ray.stages.preparing.stage import PreparedImages
@@ -31,16 +31,13 @@ def write_report(
     study, terminal = context.study, context.terminal
     notes = source.notes + data_notes(study, prepared.images)
     verdict = make_verdict(evaluation.metrics, evaluation.audit, source.inherited_cautions)
+    if study.split.kind in ("folds", "given", "rest") and prepared.used["patient"].isna().all():
+        verdict = warn_of_split_by_image(verdict)
 
     def make() -> StageOutput:
         predictions = read_predictions(context, prepared)
         classes = _largest_classes(context, prepared)
         selection = _selection_by_class(context, prepared, source.folds[0]) if source.folds else {}
-        gallery = None
-        if study.report.images:
-            gallery = GalleryBuilder(context, prepared, source).build(
-                predictions, classes, selection
-            )
         page = ReportPage(
             study=study,
             images=prepared.images,
@@ -51,7 +48,6 @@ def write_report(
             classes=classes,
             **evaluation._asdict(),
             predictions=predictions,
-            gallery=gallery,
             history=source.history,
             hardware=source.hardware,
             by_role=count_tables.by_role(study, prepared.cohort, source.folds)
@@ -59,7 +55,12 @@ def write_report(
             else None,
             selection=selection,
         )
-        return StageOutput({layout.REPORT: page.render().encode()})
+        files = {layout.REPORT: page.render().encode()}
+        if study.report.images:
+            builder = GalleryBuilder(context, prepared, source)
+            gallery = builder.build(predictions, classes, selection)
+            files[layout.CASES] = gallery.render(study.description).encode()
+        return StageOutput(files)
 
     # It shows more of the earlier stages than their results cover, so it follows their keys too.
     keys = [context.folder.current[name]["key"] for name in ("prepare", "select")]
@@ -77,8 +78,10 @@ def write_report(
     terminal.print(
         *(f"- {point}" for point in verdict.points), study.description, source.design, *notes
     )
-    title = "Report (it shows patients' images and ids)" if study.report.images else "Report"
-    terminal.print(f"{title}: {context.folder.root.path_of(layout.REPORT)}")
+    root = context.folder.root
+    terminal.print(f"Report: {root.path_of(layout.REPORT)}")
+    if study.report.images:
+        terminal.print(f"Cases, with patients' images and ids: {root.path_of(layout.CASES)}")
 
 
 def print_preparation_summary(context: Context, prepared: PreparedImages) -> None:

@@ -39,7 +39,7 @@ class Shard:
         local = self._folder
         if is_remote(local.path):
             local = Folder(f"{cache_home()}/fetched")
-            os.makedirs(local.path, mode=0o700, exist_ok=True)  # It will hold patients' images.
+            local.create_private()
             with FileLock(local.path_of(f"{name}.lock")):
                 if not local.is_intact(name, self._manifest):
                     local.write(name, self._folder.read_buffer(name))

@@ -6,6 +6,7 @@ their sizes and checksums. Files that no manifest lists, or that differ from it,
 
 import json
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,6 +43,22 @@ class Folder:
     def create(self) -> None:
         if not is_remote(self.path):  # S3 has no folders.
             os.makedirs(self.path, exist_ok=True)
+
+    def create_private(self) -> None:
+        """Create a folder for patients' data, which only its owner can open.
+
+        Where the setgid bit or a default ACL shares new folders with a group, that group keeps its
+        access. A folder that already holds files stays as its owner has set it up.
+        """
+        self.create()
+        if is_remote(self.path) or self.names():
+            return
+        mode = os.stat(self.path).st_mode  # It has inherited the bit or the ACL from its parent.
+        is_for_a_group = bool(mode & stat.S_ISGID)
+        with suppress(AttributeError, OSError):  # Only Linux has such ACLs, and not on every disk.
+            is_for_a_group |= "system.posix_acl_default" in os.listxattr(self.path)
+        with suppress(PermissionError):  # It is someone else's, or the disk has no permissions.
+            os.chmod(self.path, mode & ~(0o007 if is_for_a_group else 0o077))
 
     def read_buffer(self, name: str) -> pa.Buffer:
         """A local file is memory-mapped, so that all the processes of a node share one copy."""

@@ -11,6 +11,7 @@ SPLITS = "splits.parquet"
 PREDICTIONS = "predictions.parquet"
 HISTORY = "history.csv"
 REPORT = "report.html"
+CASES = "cases.html"
 LOG = "log.txt"
 TIMINGS = "timings.csv"
 PREVIOUS = "previous"  # files that a command would otherwise have destroyed

@@ -37,6 +37,7 @@ def claim_folder(out: PathLike) -> Iterator[Folder]:
             names = set(root.names()) - {".DS_Store"}
             if names and layout.STATE not in names:
                 raise InputError(f"{out} holds other files; give --out a new or empty folder")
+            root.create_private()
             stack.enter_context(lock_folder(root / layout.STATE))
         except Timeout:
             raise InputError(f"{out} is in use by another cxr-ray command; wait for it") from None

@@ -30,6 +30,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
+TableColumn = Literal["path", "labels", "patient", "view", "age", "sex", "severity", "split"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -83,10 +84,14 @@ class SourceSettings(Section):
     """More findings that a labelled image of this source is known not to have."""
     finding_columns: Names = ()
     """For `table`: the columns that are findings. By default, every column of 1 and 0."""
+    columns: dict[TableColumn, str] = {}
+    """For `table`: the headings that are not recognised by themselves, as `{patient: Case No}`."""
     label: str | None = None
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
-    """For `folders` and `dicom`: a regular expression that finds the patient in a file's path."""
+    """For your own images: a regular expression that finds the patient in a file's path."""
+    no_patient_ids: bool = False
+    """Split by image, although a column or the file names look like patient ids."""
     filter: Annotated[tuple[FilterRule, ...], BeforeValidator(_as_list)] = ()
     """A rule, or a list of them. An image is used if it meets every condition of one rule."""
     relabel: dict[str, str] = {}
@@ -213,7 +218,7 @@ class SplitSettings(Section):
 
     `folds` cross-validates. `given` uses the sources' own test set. `source` holds out whole
     sources. `rest` tests on the patients that a search did not use. `all` has no test set, for a
-    final model.
+    final model. If a table has a `split` column, the default is `given`.
     """
     test: Names = ()
     """For `kind: source`: the sources to hold out."""
@@ -303,7 +308,7 @@ class AuditSettings(Section):
 
 class ReportSettings(Section):
     images: bool = True
-    """`false` leaves all patients' images and ids out of the report."""
+    """Write `cases.html`, which shows patients' images and ids. `report.html` never has any."""
 
 
 class TuneSettings(Section):
@@ -336,6 +341,11 @@ class Study(Section):
         min_length=1
     )
     """The images, by a name of your choice."""
+    patient_ids: Literal["shared", "separate"] | None = None
+    """Whether equal ids in two of your own sources are one person.
+
+    By default they are, but a study that would then lose images from a held-out test asks you.
+    """
     task: TaskSettings = TaskSettings()
     prepare: PrepareSettings = PrepareSettings()
     network: NetworkSettings = NetworkSettings()

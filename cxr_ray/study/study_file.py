@@ -48,6 +48,8 @@ def with_settings(study: Study, changes: Mapping[str, Any], location: str) -> St
     values = study.model_dump()
     if study.network == settings.NetworkSettings():
         values["network"] = {}  # A new architecture then brings its own weights.
+    if "kind" not in study.split.model_fields_set:
+        del values["split"]["kind"]  # A table's `split` column may then still decide it.
     for dotted_name, value in changes.items():
         section, _, name = dotted_name.partition(".")
         values[section][name] = value

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray import pipeline
+from cxr_ray.catalog.patients import patient_keys
 from cxr_ray.cluster.calls import call_in_worker
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.selection import select_training_images
@@ -12,7 +13,6 @@ from cxr_ray.comparison import compare
 from cxr_ray.evaluation.differences import paired_differences
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.probes import embedding_probe_scores, standardise
-from cxr_ray.stages.catalog import patient_keys
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context
 from cxr_ray.study.settings import Study

@@ -76,6 +76,7 @@ def tune(
     base = with_largest_size(base, space)
     first_round = trials.choose_first_round(base, space)
     settings, images, usable_count = catalog_study(base)
+    base = base.model_copy(update={"split": settings.split})  # A table may have given the split.
     require_trainable(settings, images)
     weights = read_weights(base.network.weights)
 

@@ -31,9 +31,10 @@ class Reader(NamedTuple):
 
 
 USER_KINDS = ("table", "folders", "dicom")  # Each of the other kinds is one published data set.
-FOLDER_OPTIONS = ("label", "patient_pattern")
+ID_OPTIONS = ("patient_pattern", "no_patient_ids")
+FOLDER_OPTIONS = ("label", *ID_OPTIONS)
 READERS = {
-    "table": Reader(table.read, USER_TABLE, options=("finding_columns",)),
+    "table": Reader(table.read, USER_TABLE, options=("finding_columns", "columns", *ID_OPTIONS)),
     "folders": Reader(folders.read, ANONYMOUS, options=FOLDER_OPTIONS),
     "dicom": Reader(folders.read_dicom, options=FOLDER_OPTIONS),
     "nih": Reader(nih.read),

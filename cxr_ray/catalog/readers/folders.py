@@ -1,11 +1,10 @@
 """Images in a folder for each class, or with one `label` for all, also below train/ and test/."""
 
-import re
-
 from cxr_ray.catalog.dicom_headers import read_dicom_tags, with_dicom_header, with_tags
 from cxr_ray.catalog.files import DICOM_SUFFIXES, IMAGE_SUFFIXES, walk_files
 from cxr_ray.catalog.findings import Labels, labels_from_list, require_few_findings
 from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, parse_findings
+from cxr_ray.catalog.unused_ids import find_patient
 from cxr_ray.errors import InputError, parse_at
 from cxr_ray.storage.paths import as_path
 from cxr_ray.study.settings import SourceSettings
@@ -42,7 +41,7 @@ def list_class_folders(source: SourceSettings) -> list[ImageRecord]:
         if file.lower().endswith(IMAGE_SUFFIXES) or (
             label and not file.lower().endswith(NOT_IMAGES)
         ):
-            patient = _find_patient(name, source.patient_pattern)
+            patient = find_patient(name, source.patient_pattern)
             record = ImageRecord(name, str(path), str(path), Labels(), patient, given_role=role)
             if any(part.lower() in MASK_FOLDERS for part in folders):
                 records.append(record._replace(excluded="a mask, not a radiograph"))
@@ -58,9 +57,3 @@ def list_class_folders(source: SourceSettings) -> list[ImageRecord]:
         )
     require_few_findings(reported, root)
     return [r._replace(labels=labels_from_list(r.labels.positive, reported)) for r in records]
-
-
-def _find_patient(name: str, pattern: str | None) -> str | None:
-    """The pattern's first group that matched, or else all that it matched."""
-    match = re.search(pattern, name) if pattern else None
-    return next(filter(None, (*match.groups(), match[0])), None) if match else None

@@ -6,7 +6,8 @@ from cxr_ray.catalog.records import ImageRecord
 from cxr_ray.storage.paths import as_path
 from cxr_ray.study.settings import SourceSettings
 
-PATIENT = r"(?:^|/)(person\d+|(?:NORMAL2-)?IM-\d+|(?:NORMAL|BACTERIA|VIRUS)-\d+)[^/]*$"
+# The children with a bacterial and with a viral pneumonia are each numbered from 1.
+PATIENT = r"(?:^|/)(person\d+_[a-z]+|(?:NORMAL2-)?IM-\d+|(?:NORMAL|BACTERIA|VIRUS)-\d+)[^/]*$"
 CAUSES = {"bacteria": BACTERIAL, "virus": VIRAL}
 REPORTED = frozenset({PNEUMONIA, BACTERIAL, VIRAL, COVID})  # It is from 2018.
 

@@ -16,15 +16,28 @@ LABELS_BY_NAME_ENDING = {
 
 
 def read(source: SourceSettings) -> list[ImageRecord]:
+    from scipy.cluster.hierarchy import DisjointSet  # It is slow to import.
+
     root = as_path(source.path)
-    return [
-        _read_record(path, root / "ClinicalReadings") for path in images_below(root / "CXR_png")
-    ]
+    paths = list(images_below(root / "CXR_png"))
+    readings = [_clinical_reading(root, path) for path in paths]
+    records = list(map(_record, paths, readings))
+    # A few readings name another image of the same person, as in "same pt as MCUCXR_0162_1".
+    people = DisjointSet(record.patient for record in records)
+    for record, reading in zip(records, readings, strict=True):
+        if other := re.search(r"same (?:pt|patient)\.? as\D*(\d+)", reading, re.IGNORECASE):
+            other_patient = re.sub(r"\d+$", other[1].zfill(4), str(record.patient))
+            people.add(other_patient)
+            people.merge(record.patient, other_patient)
+    return [record._replace(patient=min(people.subset(record.patient))) for record in records]
 
 
-def _read_record(path: AnyPath, readings: AnyPath) -> ImageRecord:
-    file = readings / f"{path.stem}.txt"
-    reading = file.read_text("utf-8", "replace") if file.is_file() else ""
+def _clinical_reading(root: AnyPath, image: AnyPath) -> str:
+    file = root / "ClinicalReadings" / f"{image.stem}.txt"
+    return file.read_text("utf-8", "replace") if file.is_file() else ""
+
+
+def _record(path: AnyPath, reading: str) -> ImageRecord:
     # "Patient's Sex: F, Patient's Age: 027Y", or "male 45yrs".
     sex = re.search(r"(?:sex:\s*|^\W*)(m|f)", reading, re.IGNORECASE)
     age = re.search(r"\d+ ?[ymd]?", reading, re.IGNORECASE)

@@ -7,13 +7,20 @@ from cxr_ray.catalog import findings
 from cxr_ray.catalog.dicom_headers import with_dicom_header
 from cxr_ray.catalog.finding_columns import choose_finding_columns, labels_from_columns
 from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, none_if_blank, parse_findings
-from cxr_ray.catalog.table_files import TextTable, read_table
+from cxr_ray.catalog.table_files import Headings, TextTable, read_table
+from cxr_ray.catalog.unused_ids import find_patient, lacks_ids, refuse_ids_in_columns
 from cxr_ray.errors import InputError, parse_at
 from cxr_ray.storage.paths import absolute, as_path, is_remote
 from cxr_ray.study.settings import SourceSettings
 
-REQUIRED = {"path": ["path", "file", "filename", "filepath", "image", "image path"]}
-HEADINGS = REQUIRED | {
+# These are used only if the table has none of the plainer headings for the patient.
+OTHER_PATIENT_HEADINGS = (
+    "mrn|medical record number|pid|patient no|patient nr|patient num|patient number|patient code|"
+    "pat id|pat no|pt id|pt no|subject no|participant|participant id|person|person id|nhs number|"
+    "hospital number"
+)
+HEADINGS: Headings = {
+    "path": ["path", "file", "filename", "filepath", "image", "image path"],
     "labels": ["labels", "label", "finding", "findings", "finding labels"],
     "patient": ["patient", "patient id", "patients", "subject", "subject id"],
     "view": ["view", "view position", "projection"],
@@ -25,18 +32,25 @@ HEADINGS = REQUIRED | {
 
 
 def read(source: SourceSettings) -> list[ImageRecord]:
-    table = read_table(as_path(source.path), REQUIRED)
+    chosen: Headings = {name: [heading] for name, heading in source.columns.items()}
+    headings = {**HEADINGS, **chosen}
+    table = read_table(as_path(source.path), {"path": headings["path"], **chosen})
+    if "patient" not in table.find_columns(headings):
+        headings["patient"] = OTHER_PATIENT_HEADINGS.split("|")
+    columns = table.find_columns(headings)
     folder = str(as_path(source.path).parent)
     records: list[ImageRecord] = []
     first_record: dict[str, ImageRecord] = {}
-    all_labels = _read_labels(table, source)
-    for (location, row), labels in zip(table.records(HEADINGS), all_labels, strict=True):
+    all_labels = _read_labels(table, columns, source)
+    for (location, row), labels in zip(table.records(headings), all_labels, strict=True):
         if not row["path"]:
             raise InputError(f"{location}: the path is blank; fill it in or delete the row")
         name = _image_name(row["path"], folder)
         role = ROLE_NAMES.get(row["split"].lower(), none_if_blank(row["split"]))
         record = ImageRecord(name, location, _join(folder, name), labels).with_row(row)
         record = record._replace(severity=none_if_blank(row["severity"]), given_role=role)
+        if not record.patient:
+            record = record._replace(patient=find_patient(name, source.patient_pattern))
         first = first_record.setdefault(name, record)
         if first.labels != labels:
             raise InputError(
@@ -44,12 +58,15 @@ def read(source: SourceSettings) -> list[ImageRecord]:
                 "labels; give an image one row, with its labels as a|b"
             )
         records.append(with_dicom_header(record))
+    if lacks_ids(source, records):
+        refuse_ids_in_columns(table, columns.values())
     return records
 
 
-def _read_labels(table: TextTable, source: SourceSettings) -> list[findings.Labels]:
+def _read_labels(
+    table: TextTable, columns: dict[str, int], source: SourceSettings
+) -> list[findings.Labels]:
     """They are in one column as `a|b`, or else in a column for each finding."""
-    columns = table.find_columns(HEADINGS)
     location = table.header_location
     if source.finding_columns or "labels" not in columns:
         if by_finding := choose_finding_columns(table, columns.values(), source.finding_columns):

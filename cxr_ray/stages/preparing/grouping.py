@@ -51,7 +51,8 @@ def group_duplicates(
     merits = pd.DataFrame(
         {"usable": images["excluded"].isna(), "labelled": images["labels"].map(Labels().__ne__)}
     )
-    merits = merits.assign(role=role, priority=images["priority"]).loc[exposures.index]
+    merits = merits.assign(role=role, upright=images["is_upright"], priority=images["priority"])
+    merits = merits.loc[exposures.index]
     copies = exposures[merits.sort_values(list(merits), ascending=False, kind="stable").index]
     copies = copies[copies.duplicated(keep=False)]
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from cxr_ray.cluster.calls import call_in_worker
 from cxr_ray.cluster.failures import retry_on_worker_loss
 from cxr_ray.imaging.border import BORDER_FEATURES_VERSION
+from cxr_ray.imaging.copy_detection import THUMBNAIL_VERSION
 from cxr_ray.imaging.decode import DECODER_VERSION
 from cxr_ray.imaging.lungs import CROP_VERSION
 from cxr_ray.imaging.preprocessing import Preprocessing
@@ -64,7 +65,7 @@ class ImagePreparer:
         for_embedding = whole_image if study.prepare.embed == "whole" else self.preprocessing
         embedder = (self.embedder.settings.architecture, self.embedder.weights, self._precision)
         self._cache = ImageCache(
-            thumbnails=part("thumbnails"),
+            thumbnails=part("thumbnails", THUMBNAIL_VERSION),
             borders=part("borders", BORDER_FEATURES_VERSION),
             pixels=part("pixels", self.preprocessing),
             embeddings=part("embeddings", for_embedding, *embedder),

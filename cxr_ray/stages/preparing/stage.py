@@ -1,6 +1,5 @@
 """The stage `prepare`: read the files into the store, group copies, and write images.parquet."""
 
-import os
 import uuid
 from functools import partial
 
@@ -22,14 +21,13 @@ from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.storage.file_digests import file_digests
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.hashing import hash_values
-from cxr_ray.storage.paths import is_remote
 from cxr_ray.storage.tables import from_parquet, to_parquet
 from cxr_ray.study.layout import IMAGES
 
 PREPARE = Stage(
     "prepare",
-    version=1,
-    settings=("sources", "task", "prepare", "split.kind"),
+    version=2,
+    settings=("sources", "patient_ids", "task", "prepare", "split.kind"),
     reason_to_ask="was made from other images or labels",
 )
 COLUMNS_FOR_LATER_STAGES = "image_id source site patient group labels ruled_out normal digest"
@@ -93,10 +91,12 @@ def _make(
     require_files(images, study.sources)
     notes_by_digest = preparer.open_cache().thumbnails.notes()
     decoded = pd.DataFrame(
-        [notes_by_digest.get(d, {}) for d in images["digest"]], columns=["pixel_digest", "box"]
+        [notes_by_digest.get(d, {}) for d in images["digest"]],
+        columns=["pixel_digest", "box", "is_turned"],
     )
     boxes = decoded["box"].dropna().map(preparer.preprocessing.box)
     images = images.assign(pixel_digest=decoded["pixel_digest"], box=boxes)
+    images["is_upright"] = decoded["is_turned"].ne(True)
     notes: list[str] = []
     if models and models.origin:
         images, notes = group_and_exclude_seen(preparer, images, models.origin)
@@ -115,8 +115,7 @@ def _make(
 def _with_file_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
     store = Folder(context.study.store)
     try:
-        if not is_remote(store.path):
-            os.makedirs(store.path, 0o700, exist_ok=True)  # It will hold patients' images.
+        store.create_private()
         test_file = f".{uuid.uuid4().hex}"
         store.write(test_file, b"")
         store.delete(test_file)

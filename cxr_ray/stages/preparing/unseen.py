@@ -1,8 +1,11 @@
 """Keeping the patients that finished models were trained on out of the images that test them."""
 
+from itertools import product
+
 import pandas as pd
 
-from cxr_ray.catalog.readers import USER_KINDS
+from cxr_ray.catalog.patients import ASK_WHETHER_SHARED, normalised_ids, share_ids
+from cxr_ray.errors import InputError
 from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.report.notes import overlap_notes
 from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
@@ -10,6 +13,7 @@ from cxr_ray.stages.preparing.preparer import ImagePreparer
 from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX
 from cxr_ray.storage.file_digests import file_digests
 from cxr_ray.storage.folder import Folder
+from cxr_ray.study.settings import Study
 
 COPY = "a copy of an image that training saw"
 SAME_GROUP = "its patient has an image that training saw"
@@ -35,13 +39,7 @@ def group_and_exclude_seen(
         exposures[is_own].isin(set(exposures[~is_own])).reindex(images.index, fill_value=False)
     )
     is_copy |= images["digest"].isin(set(seen_files["digest"]))
-    has_seen_id = pd.Series(False, index=images.index)
-    for name, source in preparer.context.study.sources.items():
-        for old_name, old in origin.study.sources.items():
-            is_same_published_set = source.kind == old.kind and source.kind not in USER_KINDS
-            if name == old_name or source.path == old.path or is_same_published_set:
-                in_old_source = _has_patient_id_of(images, seen[seen["source"] == old_name])
-                has_seen_id |= (images["source"] == name) & in_old_source
+    has_seen_id = _has_seen_patient_id(preparer.context.study, images, origin.study, seen)
     reasons = {
         COPY: is_copy,
         SAME_PATIENT: has_seen_id.groupby(images["group"]).transform("any"),
@@ -49,14 +47,35 @@ def group_and_exclude_seen(
     }
     for reason, applies in reasons.items():
         images.loc[applies & images["excluded"].isna(), "excluded"] = reason
-    shared_ids = _has_patient_id_of(images[images["excluded"].isna()], seen).sum()
+    shared_ids = 0
+    if preparer.context.study.patient_ids is None:
+        shared_ids = _has_patient_id_of(images[images["excluded"].isna()], seen).sum()
     unreachable = (seen_files["pixel_digest"].isna() & seen_files["excluded"].isna()).sum()
     return images, overlap_notes(shared_ids, unreachable)
 
 
+def _has_seen_patient_id(
+    study: Study, images: pd.DataFrame, trained: Study, seen: pd.DataFrame
+) -> pd.Series:
+    has_seen_id = pd.Series(False, index=images.index)
+    for name, old_name in product(study.sources, trained.sources):
+        are_shared = name == old_name or share_ids(
+            study.sources[name], trained.sources[old_name], study.patient_ids
+        )
+        matches = _has_patient_id_of(images, seen[seen["source"] == old_name])
+        matches &= images["source"] == name
+        if are_shared is None and matches.any():
+            raise InputError(
+                f"{matches.sum():,} images of the source {name} have a patient id that the models "
+                f"saw in their source {old_name}. {ASK_WHETHER_SHARED}"
+            )
+        if are_shared:
+            has_seen_id |= matches
+    return has_seen_id
+
+
 def _has_patient_id_of(images: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
-    ids = others["patient"].dropna().astype("str").str.casefold()
-    return images["patient"].astype("str").str.casefold().isin(set(ids))
+    return normalised_ids(images).isin(set(normalised_ids(others).dropna()))
 
 
 def _with_pixel_digests(preparer: ImagePreparer, files: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.file_checks import UnreadableImage
 from cxr_ray.imaging.isolated_decoder import decode_isolated
-from cxr_ray.imaging.lungs import find_lungs
+from cxr_ray.imaging.lungs import find_lungs, turn_upright
 from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.imaging.scaling import shrink
 from cxr_ray.storage.array_cache import ArrayCache
@@ -33,7 +33,7 @@ INVERTED_SUFFIX = "-inverted"  # It ends the digest of a file that its source sa
 class ImageCache:
     """The parts of the store that one study uses."""
 
-    thumbnails: ArrayCache  # Its notes have each file's `pixel_digest`, and the `box` of its lungs.
+    thumbnails: ArrayCache  # Its notes have each file's `pixel_digest`, `box` and `is_turned`.
     borders: ArrayCache
     pixels: ArrayCache
     embeddings: ArrayCache
@@ -72,10 +72,12 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
         small = shrink(image)
         lungs = find_lungs(small, cache.preprocessing.crop_version)
         if row["thumbnails"]:
-            thumbnails[digest] = lung_thumbnail(small, lungs)
+            upright, upright_lungs = turn_upright(small, lungs, cache.preprocessing.crop_version)
+            thumbnails[digest] = lung_thumbnail(upright, upright_lungs)
             notes[digest] = {
                 "pixel_digest": hash_values(image.shape, image),
                 "box": lungs.crop_box(),
+                "is_turned": upright is not small,
             }
         if row["borders"]:
             borders[digest] = border_features(small, lungs)
