@@ -31,6 +31,7 @@ class ModelMetadata(TypedDict, total=False):
     thresholds: list[float] | None
     familiar: Sequence[Any] | None  # the fields of `OutOfDistributionDetector`
     cautions: list[str]  # what the study's audit holds against the model
+    seen_digests: str  # of every image that influenced the weights, with spaces between
     checksum: str
 
 

@@ -28,6 +28,7 @@ SCHEMA = pa.schema(
         "inverted": pa.bool_(),
         **dict.fromkeys(("digest", "pixel_digest", "duplicate_of"), TEXT),
         "disputed": pa.list_(TEXT),
+        "seen_by_weights": pa.bool_(),
         "excluded": TEXT,
     }
 )

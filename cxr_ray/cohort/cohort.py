@@ -21,7 +21,7 @@ class Cohort:
     sources_N: np.ndarray
     given_roles_N: np.ndarray  # the `Role` that the source gives, or -1
     sites_N: np.ndarray  # like `sources_N`, but sources with the same hospital's images are one
-    searched_N: np.ndarray  # A search has chosen the settings on it, so it is never tested.
+    never_tested_N: np.ndarray  # A search or the starting weights have seen the image's group.
 
     def __len__(self) -> int:
         return len(self.labels_NC)

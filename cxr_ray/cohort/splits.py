@@ -51,9 +51,9 @@ def fold_numbers(cohort: Cohort, split: SplitSettings, repeat: int = 0) -> np.nd
     rng = np.random.default_rng([split.seed, FOLD_STREAM, repeat])
     strata_NS = strata(cohort)
     folds_N = np.empty(len(cohort), dtype=np.int64)
-    # The images that a search saw are divided separately, so that the others are balanced too.
-    for was_searched in np.unique(cohort.searched_N):
-        rows = cohort.searched_N == was_searched
+    # Images that are never tested are divided separately, so that the others are balanced too.
+    for is_never_tested in np.unique(cohort.never_tested_N):
+        rows = cohort.never_tested_N == is_never_tested
         folds_N[rows] = partition(strata_NS[rows], cohort.groups_N[rows], [1] * split.folds, rng)
     return folds_N
 
@@ -61,11 +61,12 @@ def fold_numbers(cohort: Cohort, split: SplitSettings, repeat: int = 0) -> np.nd
 def holdout_mask(cohort: Cohort, split: SplitSettings, share: float) -> np.ndarray:
     """The images that a search never sees: a fixed test set, or else this share of the groups."""
     if split.is_given:
-        return (cohort.given_roles_N == Role.test) & ~cohort.searched_N
-    if cohort.searched_N.any():  # This search starts from the settings of an earlier one.
-        return ~cohort.searched_N
+        return (cohort.given_roles_N == Role.test) & ~cohort.never_tested_N
+    if split.searched:  # This search starts from the settings of an earlier one.
+        return ~cohort.never_tested_N
     rng = np.random.default_rng([split.seed, HOLDOUT_STREAM])
-    return partition(strata(cohort), cohort.groups_N, [1 - share, share], rng) == 1
+    parts_N = partition(strata(cohort), cohort.groups_N, [1 - share, share], rng)
+    return (parts_N == 1) & ~cohort.never_tested_N
 
 
 def require_enough_groups(cohort: Cohort, split: SplitSettings) -> None:
@@ -76,8 +77,8 @@ def require_enough_groups(cohort: Cohort, split: SplitSettings) -> None:
                 f"split.kind: {split.kind} needs usable images in `test`, and has none"
             )
         groups_N = groups_N[cohort.given_roles_N == Role.train]
-    elif split.searched and split.kind == "folds":
-        groups_N = groups_N[~cohort.searched_N]
+    elif split.kind == "folds":
+        groups_N = groups_N[~cohort.never_tested_N]
     needed = max(split.folds, 4) if split.kind == "folds" else 2
     if (count := len(np.unique(groups_N))) < needed:
         raise InputError(
@@ -127,7 +128,7 @@ def _assign_roles(cohort: Cohort, split: SplitSettings) -> Iterator[tuple[int, i
         else:
             each_fold = [np.full(len(cohort), Role.test if split.kind == "rest" else Role.train)]
         for number, roles_N in enumerate(each_fold):
-            roles_N = np.where(cohort.searched_N & (roles_N == Role.test), Role.train, roles_N)
+            roles_N = np.where(cohort.never_tested_N & (roles_N == Role.test), Role.train, roles_N)
             rng = np.random.default_rng([split.seed, VALIDATION_STREAM, repeat, number])
             yield repeat, number, with_validation(roles_N, cohort, split.val, rng)
 

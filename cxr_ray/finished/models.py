@@ -51,15 +51,19 @@ class TrainedModels:
         """Before format 4 they are not in the files, but only in the audit of their run folder."""
         if with_cautions := [metadata for metadata in self.metadata if "cautions" in metadata]:
             return with_cautions[0]["cautions"]
+        origin = self.with_run_folder().origin
+        return cautions(origin.evaluation().audit) if origin else [AUDIT_UNKNOWN]
+
+    def with_run_folder(self) -> "TrainedModels":
+        """The same models with their `origin`, if their files lie in the folder that made them."""
+        if self.origin:
+            return self
         try:
-            in_folder = (
-                self if self.origin else _of_run_folder(str(as_path(self.paths[0]).parent.parent))
-            )
-        except InputError:
-            return [AUDIT_UNKNOWN]
-        if in_folder.origin and all(metadata in in_folder.metadata for metadata in self.metadata):
-            return cautions(in_folder.origin.evaluation().audit)
-        return [AUDIT_UNKNOWN]
+            of_folder = _of_run_folder(str(as_path(self.paths[0]).parent.parent))
+            paths = [of_folder.paths[of_folder.metadata.index(own)] for own in self.metadata]
+        except (InputError, OSError, ValueError):
+            return self
+        return TrainedModels(paths, self.metadata, of_folder.origin)
 
     def load_predictor(self, device: str = "auto", precision: str = "auto") -> "Predictor":
         from cxr_ray.learning.hardware import Hardware

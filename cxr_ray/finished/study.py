@@ -1,6 +1,6 @@
 """The settings and tables of a finished run folder, of any format. Nothing here changes a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import pandas as pd
@@ -56,11 +56,15 @@ class FinishedStudy:
     def evaluation(self) -> Evaluation:
         return read_evaluation(lambda file: layout.read_output(self.files, "evaluate", file))
 
-    def images_seen_in_training(self) -> pd.DataFrame:
-        """Every listed image of the groups that any run trained or validated on."""
+    def images_seen_in_training(self, folds: Collection[tuple[int, int]]) -> pd.DataFrame:
+        """Every listed image of the groups that these folds trained or validated on.
+
+        Each fold is given as its repeat and its number.
+        """
         images = self.images()
-        splits = from_parquet(self.read("select", layout.SPLITS), ["image_id", "role"]).to_pandas()
-        was_seen = images["image_id"].isin(
-            splits.loc[splits["role"] != "test", "image_id"].unique()
-        )
-        return images[images["group"].isin(images.loc[was_seen, "group"].unique())]
+        columns = ["repeat", "fold", "image_id", "role"]
+        splits = from_parquet(self.read("select", layout.SPLITS), columns).to_pandas()
+        in_folds = pd.MultiIndex.from_frame(splits[["repeat", "fold"]]).isin(folds)
+        seen_ids = splits.loc[in_folds & (splits["role"] != "test"), "image_id"].unique()
+        seen_groups = images.loc[images["image_id"].isin(seen_ids), "group"].unique()
+        return images[images["group"].isin(seen_groups)]

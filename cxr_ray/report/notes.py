@@ -36,6 +36,11 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
             f"{uncropped:,} of {len(used):,} images are kept whole: their lungs fill the image, or "
             "were not found with confidence."
         )
+    if seen := used.get("seen_by_weights", pd.Series(dtype=bool)).sum():
+        notes.append(
+            f"The starting weights come from a model that saw {seen:,} of these images, or their "
+            "patients. Those are trained and validated on, but never tested."
+        )
     if (images["excluded"] == NOT_SAMPLED).any():
         notes.append(
             "This is a subset drawn by class, so accuracy, precision and the probabilities do not "
@@ -62,8 +67,8 @@ def split_notes(study: Study, cohort: Cohort, folds: Sequence[Fold]) -> list[str
         )
     if study.split.searched:
         notes.append(
-            f"These settings were chosen by a search. The {cohort.searched_N.sum():,} images that "
-            "it saw are trained and validated on, but never tested."
+            "These settings were chosen by a search. The images that it saw are trained and "
+            "validated on, but never tested."
         )
     if study.select.method != "all":
         kept = np.mean([fold.selection.selected_N.sum() for fold in folds])
@@ -82,7 +87,7 @@ def patient_was_trained_on(cohort: Cohort, fold: Fold) -> np.ndarray:
     return np.isin(test_groups, cohort.groups_N[fold.selection.selected_N])
 
 
-def overlap_notes(shared_ids: int, unreachable_images: int) -> list[str]:
+def overlap_notes(shared_ids: int, unreachable_images: int, is_history_complete: bool) -> list[str]:
     """How a finished model may have seen some of its test patients after all."""
     notes = []
     if shared_ids:
@@ -95,5 +100,10 @@ def overlap_notes(shared_ids: int, unreachable_images: int) -> list[str]:
         notes.append(
             f"{unreachable_images:,} training images are neither in the store nor at their paths. "
             "Only exact copies of those were left out; a cropped or rescaled one may remain."
+        )
+    if not is_history_complete:
+        notes.append(
+            "The starting weights are an earlier model whose file does not say which images it "
+            "saw, so they may include test images. Give its path inside its run folder."
         )
     return notes

@@ -18,6 +18,8 @@ from cxr_ray.errors import InputError
 from cxr_ray.recipes import default_recipe
 from cxr_ray.study.settings import RECIPE_SETTINGS, Study, TaskSettings
 
+MIN_UNSEEN_PATIENTS = 10
+
 
 class Catalog(NamedTuple):
     study: Study  # with every default settled
@@ -95,6 +97,7 @@ def restrict_to_task(images: pd.DataFrame, settings: TaskSettings) -> pd.DataFra
 def require_trainable(study: Study, images: pd.DataFrame) -> None:
     require_files(images, study.sources)
     task.require_learnable(images, study.task)
+    _require_unseen_test_patients(study, used_images(images))
     require_enough_groups(make_cohort(study, images), study.split)
     if study.split.kind == "source":
         try:
@@ -112,14 +115,33 @@ def require_testable(study: Study, images: pd.DataFrame) -> None:
 
 def make_cohort(study: Study, images: pd.DataFrame) -> Cohort:
     used = used_images(images)
+    was_searched = used["group"].isin(_searched_groups(study, images))
     return Cohort(
         labels_NC=task.label_matrix(used, study.classes),
         groups_N=pd.factorize(used["group"], sort=True)[0],
         sources_N=pd.factorize(used["source"], sort=True)[0],
         given_roles_N=given_roles(used),
         sites_N=site_numbers(used),
-        searched_N=used["group"].isin(_searched_groups(study, images)).to_numpy(),
+        never_tested_N=(was_searched | _seen_by_weights(used)).to_numpy(),
     )
+
+
+def _seen_by_weights(images: pd.DataFrame) -> pd.Series:
+    """Only prepared images have this column."""
+    return images.get("seen_by_weights", pd.Series(False, index=images.index)).eq(True)
+
+
+def _require_unseen_test_patients(study: Study, used: pd.DataFrame) -> None:
+    candidates = used[used["given_role"] == "test"] if study.split.is_given else used
+    was_seen = _seen_by_weights(candidates)
+    remaining = candidates.loc[~was_seen, "group"].nunique()
+    if study.split.kind != "all" and was_seen.any() and remaining < MIN_UNSEEN_PATIENTS:
+        raise InputError(
+            f"network.weights: that model saw {was_seen.sum():,} of the {len(candidates):,} images "
+            f"that could be tested on, or their patients. Only {remaining} other patients remain, "
+            f"and a test needs {MIN_UNSEEN_PATIENTS}. Add new patients, start from other weights, "
+            "or set split.kind: all for a model without figures."
+        )
 
 
 def _honour_split_column(study: Study, images: pd.DataFrame) -> Study:

@@ -38,7 +38,7 @@ def from_training(
     return ScoreSource(
         design=methods.describe_design(study, prepared.images),
         methods=methods.training_methods(study, prepared.images, list(manifests.values())),
-        notes=split_notes(study, prepared.cohort, folds),
+        notes=split_notes(study, prepared.cohort, folds) + folder.current[PREPARE.name]["notes"],
         model_paths={run.id: [folder.location(run.name).path_of(run.model_file)] for run in runs},
         folds=folds,
         history=history_table(manifests),

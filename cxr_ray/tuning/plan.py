@@ -106,7 +106,7 @@ def make_plan(
     assert study.tune
     holdout_N = holdout_mask(prepared.cohort, study.split, study.tune.holdout)
     rows = np.flatnonzero(~holdout_N)
-    cohort = replace(prepared.cohort.subset(rows), searched_N=np.zeros(len(rows), dtype=bool))
+    cohort = replace(prepared.cohort.subset(rows), never_tested_N=np.zeros(len(rows), dtype=bool))
     images = prepared.used.iloc[rows].reset_index(drop=True)
     digests = tuple(images["digest"])
     folds_N = fold_numbers(cohort, SplitSettings(folds=FOLDS, seed=study.split.seed))
@@ -129,7 +129,9 @@ def make_plan(
             own_context = replace(
                 context, study=variant, weights=read_weights(variant.network.weights)
             )
-            cache = PreparedImages(ImagePreparer(own_context), prepared.images).load_cache()
+            cache = PreparedImages(
+                ImagePreparer(own_context), prepared.images, prepared.history
+            ).load_cache()
             variants[variant_key(variant)] = ImageVariant(cache, own_context.weights)
     sizes = _combinations(space, ("train.recipe", "train.size", "train.batch_size"))
     demand = max(training_demand(with_settings(base, settings, "tune.space")) for settings in sizes)

@@ -11,11 +11,12 @@ from cxr_ray.catalog.listing import require_files, used_images
 from cxr_ray.catalog.records import UNREADABLE
 from cxr_ray.errors import InputError, RunError, os_error_text
 from cxr_ray.finished.models import TrainedModels
+from cxr_ray.finished.training_history import TrainingHistory
 from cxr_ray.imaging.decode import DECODER_VERSION
 from cxr_ray.stages import catalog
 from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
 from cxr_ray.stages.preparing.preparer import ImagePreparer
-from cxr_ray.stages.preparing.unseen import group_and_exclude_seen
+from cxr_ray.stages.preparing.unseen import group_and_find_seen
 from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX, ImageCache
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.storage.file_digests import file_digests
@@ -35,7 +36,10 @@ COLUMNS_FOR_LATER_STAGES += " view age sex severity given_role"
 
 
 class PreparedImages:
-    def __init__(self, preparer: ImagePreparer, images: pd.DataFrame) -> None:
+    def __init__(
+        self, preparer: ImagePreparer, images: pd.DataFrame, history: TrainingHistory
+    ) -> None:
+        self.history = history  # what the starting weights, or the models under test, have seen
         self.preparer = preparer
         self.images = images  # all the listed ones
         self.used = used_images(images)  # The rest have this order too.
@@ -58,31 +62,39 @@ def prepare(
 ) -> PreparedImages:
     """With `models`, the images are prepared as for those, and what they have seen is left out."""
     preparer = ImagePreparer(context)
+    history = TrainingHistory()
     if models:
+        history.add_models(models)
         preparer = ImagePreparer(
             context, trains=False, crop_version=models.metadata[0]["imaging_version"]
         )
+    else:
+        history.add_starting_weights(context.study)
     images = _with_file_digests(context, listed)
     listing_hash = hash_columns(
         images_to_arrow(images), [name for name in SCHEMA.names if name != "box"]
     )
-    inputs = [listing_hash, DECODER_VERSION, preparer.crop_version, models and models.metadata]
+    inputs = [listing_hash, DECODER_VERSION, preparer.crop_version, history.checksums]
     # The decoder's libraries may be better now, which no key can show.
     had_faults = context.folder.published.get(PREPARE.name, {}).get("has_faults", False)
     retry_files = context.folder.update and had_faults
-    run_stage(context, PREPARE, partial(_make, preparer, images, models), inputs, force=retry_files)
+    make = partial(_make, preparer, images, history, is_test_only=bool(models))
+    run_stage(context, PREPARE, make, inputs, force=retry_files)
     table = from_parquet(context.folder.read(PREPARE.name, IMAGES))
-    return PreparedImages(preparer, images_from_arrow(table))
+    return PreparedImages(preparer, images_from_arrow(table), history)
 
 
 def result_of_images(table: pa.Table) -> str:
     """A hash of all in images.parquet that the splits, the models and the metrics depend on."""
     is_used = table["excluded"].is_null().to_pylist()
-    return hash_values(hash_columns(table, COLUMNS_FOR_LATER_STAGES.split()), is_used)
+    columns = COLUMNS_FOR_LATER_STAGES.split()
+    if "seen_by_weights" in table.column_names and any(table["seen_by_weights"].to_pylist()):
+        columns.append("seen_by_weights")
+    return hash_values(hash_columns(table, columns), is_used)
 
 
 def _make(
-    preparer: ImagePreparer, images: pd.DataFrame, models: TrainedModels | None
+    preparer: ImagePreparer, images: pd.DataFrame, history: TrainingHistory, is_test_only: bool
 ) -> StageOutput:
     study = preparer.context.study
     require_files(images, study.sources)
@@ -98,14 +110,18 @@ def _make(
     images = images.assign(pixel_digest=decoded["pixel_digest"], box=boxes)
     images["is_upright"] = decoded["is_turned"].ne(True)
     notes: list[str] = []
-    if models and models.origin:
-        images, notes = group_and_exclude_seen(preparer, images, models.origin)
+    if history.checksums:
+        images, reasons, notes = group_and_find_seen(preparer, images, history)
+        if is_test_only:
+            images["excluded"] = images["excluded"].fillna(reasons)
+        else:
+            images["seen_by_weights"] = reasons.notna()
     else:
         images = group_duplicates(
             images, identify_exposures(preparer, images), study.split.is_given
         )
     images = catalog.restrict_to_task(images, study.task)
-    require_usable = catalog.require_testable if models else catalog.require_trainable
+    require_usable = catalog.require_testable if is_test_only else catalog.require_trainable
     require_usable(study, images)
     table = images_to_arrow(images)
     details = {"notes": notes, "has_faults": bool(faults)}

@@ -1,12 +1,13 @@
-"""Keeping the patients that finished models were trained on out of the images that test them."""
+"""Finding the patients whom earlier models saw, so that they stay out of the test set."""
 
 from itertools import product
+from typing import NamedTuple
 
 import pandas as pd
 
 from cxr_ray.catalog.patients import ASK_WHETHER_SHARED, normalised_ids, share_ids
 from cxr_ray.errors import InputError
-from cxr_ray.finished.study import FinishedStudy
+from cxr_ray.finished.training_history import TrainingHistory
 from cxr_ray.report.notes import overlap_notes
 from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
 from cxr_ray.stages.preparing.preparer import ImagePreparer
@@ -21,11 +22,18 @@ SAME_PATIENT = "training saw this patient id in this source"
 SEEN_REASONS = (COPY, SAME_GROUP, SAME_PATIENT)
 
 
-def group_and_exclude_seen(
-    preparer: ImagePreparer, images: pd.DataFrame, origin: FinishedStudy
-) -> tuple[pd.DataFrame, list[str]]:
-    """Leave out each group that training saw. The notes say which overlap may remain."""
-    seen = origin.images_seen_in_training()
+class SeenImages(NamedTuple):
+    images: pd.DataFrame  # with their copies grouped
+    reasons: pd.Series  # why an image counts as seen, or null
+    notes: list[str]  # which overlap may remain
+
+
+def group_and_find_seen(
+    preparer: ImagePreparer, images: pd.DataFrame, history: TrainingHistory
+) -> SeenImages:
+    study = preparer.context.study
+    # Without any earlier study at hand, this is an empty table with the right columns.
+    seen = pd.concat([seen for _, seen in history.studies] or [images[:0]], ignore_index=True)
     seen_files = _with_pixel_digests(preparer, seen.dropna(subset="digest"))
     # No source's name holds a colon, so training's groups cannot be mistaken for the study's own.
     both = pd.concat(
@@ -33,25 +41,24 @@ def group_and_exclude_seen(
     )
     exposures = identify_exposures(preparer, both, queries=len(images))
     is_own = exposures.index < len(images)
-    images = group_duplicates(images, exposures[is_own], has_given_roles=False)
+    images = group_duplicates(images, exposures[is_own], study.split.is_given)
 
-    is_copy = (
-        exposures[is_own].isin(set(exposures[~is_own])).reindex(images.index, fill_value=False)
-    )
-    is_copy |= images["digest"].isin(set(seen_files["digest"]))
-    has_seen_id = _has_seen_patient_id(preparer.context.study, images, origin.study, seen)
-    reasons = {
-        COPY: is_copy,
-        SAME_PATIENT: has_seen_id.groupby(images["group"]).transform("any"),
-        SAME_GROUP: is_copy.groupby(images["group"]).transform("any"),
-    }
-    for reason, applies in reasons.items():
-        images.loc[applies & images["excluded"].isna(), "excluded"] = reason
+    is_copy = history.contains(images)
+    is_copy |= images.index.isin(exposures.index[exposures.isin(set(exposures[~is_own]))])
+    has_seen_id = pd.Series(False, index=images.index)
+    for earlier_study, seen_there in history.studies:
+        has_seen_id |= _has_seen_patient_id(study, images, earlier_study, seen_there)
+    reasons = pd.Series(None, index=images.index, dtype=object)
+    reasons[is_copy.groupby(images["group"]).transform("any")] = SAME_GROUP
+    reasons[has_seen_id.groupby(images["group"]).transform("any")] = SAME_PATIENT
+    reasons[is_copy] = COPY
+
     shared_ids = 0
-    if preparer.context.study.patient_ids is None:
-        shared_ids = _has_patient_id_of(images[images["excluded"].isna()], seen).sum()
+    if study.patient_ids is None:
+        remaining = images[images["excluded"].isna() & reasons.isna()]
+        shared_ids = _has_patient_id_of(remaining, seen).sum()
     unreachable = (seen_files["pixel_digest"].isna() & seen_files["excluded"].isna()).sum()
-    return images, overlap_notes(shared_ids, unreachable)
+    return SeenImages(images, reasons, overlap_notes(shared_ids, unreachable, history.is_complete))
 
 
 def _has_seen_patient_id(

@@ -63,6 +63,9 @@ class TrainingData:
     pixels: ArrayCache
     digests: tuple[str, ...]
     cohort: Cohort
+    # For a model's record of the images that it saw. A search's trials keep no model, so lack them.
+    image_digests: pd.DataFrame | None = None
+    inherited_digests: frozenset[str] = frozenset()
 
 
 def common_key(context: Context, prepared: PreparedImages) -> str:

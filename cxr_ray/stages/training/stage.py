@@ -91,7 +91,15 @@ def _train_runs(
     study, folder, cluster = context.study, context.folder, context.cluster
     folder.has_worked = True
     pixels = prepared.load_cache().pixels
-    data = TrainingData(study, context.weights, pixels, tuple(prepared.digests), prepared.cohort)
+    data = TrainingData(
+        study,
+        context.weights,
+        pixels,
+        tuple(prepared.digests),
+        prepared.cohort,
+        image_digests=prepared.used[["digest", "pixel_digest"]],
+        inherited_digests=frozenset(prepared.history.digests),
+    )
     shares_done = [0.0] * len(missing)
     errors: dict[int, str | None] = {}
 

@@ -12,6 +12,7 @@ from cxr_ray.cluster.jobs import JobProgress, ReportProgress
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.weighting import training_weights
 from cxr_ray.evaluation.thresholds import choose_thresholds
+from cxr_ray.finished.training_history import short_digests
 from cxr_ray.imaging.lungs import CROP_VERSION
 from cxr_ray.learning import inference
 from cxr_ray.learning.calibration import calibrate
@@ -97,6 +98,7 @@ def train_and_store(
         return
 
     metadata = _model_metadata(data.study, study_id, run, training)
+    metadata["seen_digests"] = _seen_digests(data, run)
     scores_NC = np.empty((0, len(data.study.classes)))
     if len(run.test_rows):
         test_pixels = _mapped_pixels(data.pixels, data.digests).subset(run.test_rows)
@@ -141,6 +143,13 @@ def _save_checkpoint(checkpoints: Folder, checkpoint: Checkpoint) -> None:
 def _mapped_pixels(pixels: ArrayCache, digests: tuple[str, ...]) -> CachedArrays:
     """They stay mapped in this process, for its next run."""
     return pixels.get(digests)
+
+
+def _seen_digests(data: TrainingData, run: TrainingRun) -> str:
+    """They are sorted, so that their order does not show which images are of one patient."""
+    assert data.image_digests is not None
+    own = short_digests(data.image_digests.drop(run.test_rows))
+    return " ".join(sorted(own | data.inherited_digests))
 
 
 def _model_metadata(
