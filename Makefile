@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= runs/gpu-check
+# Without cached bytecode, each of the tests' many workers would compile the package again.
+PYTEST := PYTHONDONTWRITEBYTECODE= GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2
 
 .PHONY: setup demo test test-quick test-slow lint gpu-check
 
@@ -16,13 +18,13 @@ demo: setup
 	$(BIN)/cxr-ray demo --out runs/demo
 
 test: setup
-	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) --dist loadfile
 
 test-quick: setup
-	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 -m 'not ray and not slow'
+	$(PYTEST) -m 'not ray and not slow'
 
 test-slow: setup
-	GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
+	$(PYTEST) --dist loadfile -m slow
 
 # It installs nothing, so that it also runs on a server that has no network and no .venv.
 gpu-check:

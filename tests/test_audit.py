@@ -263,6 +263,7 @@ def test_a_corner_mark_in_a_single_source_is_caught(mark):
     assert metrics[metrics["metric"] == "auroc"]["mean"].isna().all() == bool(mark)
 
 
+@pytest.mark.slow
 @needs_real_data
 @pytest.mark.parametrize(
     ("other", "finding", "as_one_source", "caught"),

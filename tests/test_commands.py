@@ -101,8 +101,8 @@ def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-@starts_ray
-def test_an_interrupted_command_leaves_no_process(watched, study, tmp_path, stop):
+@pytest.mark.slow
+def test_an_interrupted_command_leaves_no_process(study, tmp_path, stop):
     settings = ("--set", "train.epochs=500", "--set", "select.method=all")
     arguments = ("run", study, "--out", tmp_path, *settings)
     process = psutil.Popen(command_line(*arguments), stderr=subprocess.PIPE, text=True)

@@ -116,6 +116,7 @@ def test_the_search_finds_the_nearest_of_other_patients(monkeypatch, exact_up_to
     assert (pairs[:, 0] < pairs[:, 1]).all()
 
 
+@pytest.mark.slow
 @needs_real_data
 def test_the_crop_meets_its_bar_on_unseen_patients(boxed):
     unseen = [b for b in boxed if b.unseen]
@@ -124,6 +125,7 @@ def test_the_crop_meets_its_bar_on_unseen_patients(boxed):
     assert scores([padded(b, 0) for b in unseen])[0].mean() >= 0.8
 
 
+@pytest.mark.slow
 @needs_real_data
 def test_marker_removal_meets_its_bars(boxed):
     assert np.mean([changes_a_lung(b) for b in boxed]) <= 0.01
@@ -132,6 +134,7 @@ def test_marker_removal_meets_its_bars(boxed):
     assert np.mean([is_removed(image, *stamped) for image, stamped in stamps if stamped]) >= 0.95
 
 
+@pytest.mark.slow
 @needs_real_data
 def test_cohens_copies_of_hannovers_images_are_found_and_no_nih_patients_are_joined():
     images, thumbnails = list_with_thumbnails(REAL_DATA)

@@ -339,6 +339,7 @@ def test_a_held_out_source_does_not_hide_a_shortcut_in_training(finished, ward, 
         for file in (ward / "images").glob(pattern):
             shutil.copy(file, tmp_path / name)
         sources[name] = {"kind": "folders", "path": tmp_path / name, "label": "TB"}
+    sources = {name: source | {"no_patient_ids": True} for name, source in sources.items()}
     study = tiny_study(
         "", ward / "store", sources=sources, split={"kind": "source", "test": ["external"]}
     )

@@ -16,7 +16,7 @@ MIN_CORRELATION = 0.82
 # One patient's images cannot leak across a split, so there it is worse to lose a follow-up image.
 MIN_CORRELATION_WITHIN_A_PATIENT = 0.95
 NEIGHBOURS = 8
-MAX_IMAGES_FOR_EXACT_SEARCH = 150_000  # Beyond this, it would cost over 4 ms for each image.
+MAX_IMAGES_FOR_EXACT_SEARCH = 150_000  # Beyond this, it would cost over 3 ms for each image.
 PAIRS_PER_STEP = 2048
 
 

@@ -22,6 +22,8 @@ class Locator(NamedTuple):
 LOCATORS = {"1-54fc92a2": Locator(Path(__file__).with_name("locator.onnx"), 2.5, 0.08)}
 CROP_VERSION = "1-54fc92a2"  # the one that new studies use
 INPUT_SIZE = 96
+# The locator expects an error of about 0.01 for an upright chest, and of 0.04 for any other.
+CLEARLY_UPRIGHT_ERROR = 0.02
 OUTWARD = np.array([-1, -1, 1, 1])
 _this_thread = threading.local()
 
@@ -76,12 +78,14 @@ def turn_upright(
 ) -> tuple[np.ndarray, Lungs]:
     """Undo any quarter turns and inverted grey levels, and return the image with its lungs.
 
-    An image that looks like a frontal chest already, or in no orientation, is returned as it is.
+    The orientation in which the locator is surest wins. An image that looks like a frontal chest in
+    none is returned as it is.
     """
-    if looks_frontal(image, lungs):
+    candidates = [(image, lungs)] if looks_frontal(image, lungs) else []
+    if candidates and lungs.errors_24.mean() < CLEARLY_UPRIGHT_ERROR:
         return image, lungs
-    candidates = []
-    for grey_levels, turns in product((image, 255 - image), range(4)):
+    _, *other_orientations = product((image, 255 - image), range(4))
+    for grey_levels, turns in other_orientations:
         turned = np.ascontiguousarray(np.rot90(grey_levels, turns))
         turned_lungs = find_lungs(turned, crop_version)
         if looks_frontal(turned, turned_lungs):

@@ -6,6 +6,8 @@ sources:
     partial: false
     rules_out: []
     finding_columns: []
+    columns: {}
+    no_patient_ids: false
     filter: []
     relabel: {}
 task:
@@ -72,7 +74,7 @@ resources:
   wait_minutes: 30.0
 store: /data/example/format4/store
 provenance:
-  commit: ab09c20c2681e2a93cf471e263a73c0962b91c5e-dirty
+  commit: 2235d3467aae8c3c569a9ce06ba5fa6ef22e7425-dirty
   versions:
     cxr-ray: 0.5.0
     ray: 2.61.0
