@@ -1,4 +1,4 @@
-"""The commands as users call them, each with a Ray of its own."""
+"""The commands as users call them. Those that start a Ray of their own are slow tests."""
 
 import contextlib
 import os
@@ -18,7 +18,6 @@ from typer.testing import CliRunner
 from cxr_ray.cli import app
 
 TIMEOUT = 600
-starts_ray = pytest.mark.ray
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +70,7 @@ def survivors(processes):
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
-@starts_ray
+@pytest.mark.slow
 def test_our_ray_stays_on_loopback_calls_nobody_and_leaves_nothing(watched):
     addresses = [ip_address(text.removeprefix("::ffff:")) for text in watched["addresses"]]
     assert addresses and all(address.is_loopback for address in addresses), addresses
@@ -81,7 +80,7 @@ def test_our_ray_stays_on_loopback_calls_nobody_and_leaves_nothing(watched):
     assert not survivors(watched["family"])
 
 
-@starts_ray
+@pytest.mark.slow
 def test_the_terminal_has_progress_and_a_summary_but_none_of_rays_noise(watched):
     stages = {line.split(":")[0] for line in watched["err"].splitlines()}
     assert stages == {

@@ -171,7 +171,10 @@ def test_deleted_or_cut_off_tables_are_made_again_without_training(copy, finishe
         assert (copy / name).read_bytes() == (finished / name).read_bytes()
 
 
-def test_other_settings_need_update_which_redoes_only_what_they_affect(copy, study):
+def test_other_settings_need_update_which_redoes_only_what_they_affect(
+    plain_run, plain_study, tmp_path
+):
+    copy, study = shutil.copytree(plain_run, tmp_path / "copy"), plain_study
     (copy / "models/notes.txt").write_text("mine")
     before = stamps(copy)
     with pytest.raises(InputError, match=r"train\.seeds was 1, is 2.*--update"):
@@ -180,19 +183,19 @@ def test_other_settings_need_update_which_redoes_only_what_they_affect(copy, stu
 
     cxr_ray.run(study, copy, overrides=["train.seeds=2"], update=True)
     kept = {name for name, stamp in stamps(copy).items() if before.get(name) == stamp}
-    assert kept > {"splits.parquet", "models/repeat0-fold0-seed0.safetensors"}
+    assert kept > {"images.parquet", "splits.parquet", "models/repeat0-fold0-seed0.safetensors"}
     scores = pd.read_parquet(copy / "predictions.parquet").groupby("seed")["score"].mean()
     assert scores[0] != scores[1]
 
     cxr_ray.run(study, copy, update=True)
     assert stamps(copy / "models").keys() == {n[7:] for n in before if n.startswith("models/")}
 
-    cxr_ray.run(study, copy, overrides=["select.method=all"], update=True, until="select")
+    cxr_ray.run(study, copy, overrides=["split.seed=1"], update=True, until="select")
     assert not (copy / "metrics.csv").exists()
     assert not (copy / "predictions.parquet").exists()
     assert (copy / "models/notes.txt").read_text() == "mine"
     (previous,) = copy.glob("previous/*")
-    assert len(cxr_ray.load_model(previous).classes) == 5 and (previous / "metrics.csv").exists()
+    assert len(cxr_ray.load_model(previous).classes) == 4 and (previous / "metrics.csv").exists()
 
 
 def test_the_order_of_rows_and_sources_changes_nothing(finished, study, tmp_path):

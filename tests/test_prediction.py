@@ -14,7 +14,6 @@ from conftest import (
     command,
     dicom,
     read_rows,
-    save_study,
     stamps,
     tiny_study,
     write_phantoms,
@@ -235,10 +234,7 @@ def test_evaluate_freezes_thresholds_and_leaves_out_what_training_saw(
         "store": str(tmp_path / "s"),
     }
     before = stamps(finished)
-    result = command(
-        "evaluate", finished, save_study(tmp_path / "own.yaml", own), "--out", tmp_path / "out"
-    )
-    assert result.returncode == 0, result.stderr
+    cxr_ray.evaluate(finished, own, tmp_path / "out")
     assert stamps(finished) == before
 
     images = pd.read_parquet(tmp_path / "out/images.parquet").set_index("image_id")
@@ -256,7 +252,9 @@ def test_evaluate_freezes_thresholds_and_leaves_out_what_training_saw(
         scores(stored["called"], model),
         scores(stored["score"], model) >= list(model.thresholds.values()),
     )
-    assert {"metrics.csv", "audit.csv", "report.html"} < stamps(tmp_path / "out").keys()
+    assert {"metrics.csv", "audit.csv", "report.html", "cases.html"} < stamps(
+        tmp_path / "out"
+    ).keys()
 
 
 @pytest.mark.parametrize("reason", [unseen.SAME_PATIENT, unseen.COPY])

@@ -75,7 +75,8 @@ def test_a_study_goes_on_without_training_and_gets_todays_metrics(
 ):
     folder = shutil.copytree(STORED, tmp_path / "stored") / f"format{version}"
     study, run = folder / "study.yaml", folder / "run"
-    settings = [f"store={store}", *OLD_DEFAULTS.get(version, [])]
+    settings = [f"store={store}", "report.images=false", "resources.runs_at_once=1"]
+    settings += OLD_DEFAULTS.get(version, [])
     predictions, models = pd.read_parquet(run / "predictions.parquet"), stamps(run / "models")
     (run / "metrics.csv").unlink()
     if version in (2, 3):
