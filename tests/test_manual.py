@@ -150,7 +150,7 @@ def workspace(tmp_path_factory):
     (workspace / "labels.csv").rename(workspace / "ward7.csv")
     write_phantoms(workspace / "other", patients=8, seed=1)
     other = {"sources": {"other": {"kind": "table", "path": "other/labels.csv"}}}
-    save_study(workspace / "other-hospital.yaml", other)
+    save_study(workspace / "other-hospital.yaml", other | {"patient_ids": "separate"})
     for name in ("new-images", "more-images"):
         shutil.copytree(workspace / "other/images", workspace / name)
     (workspace / "chest.dcm").write_bytes(
