@@ -18,7 +18,7 @@ class RunId(NamedTuple):
 
     @property
     def is_first_repeat_and_seed(self) -> bool:
-        """These runs together test each image once."""
+        """Across their folds, the runs of repeat 0 and seed 0 test each image exactly once."""
         return self.repeat == self.seed == 0
 
     def __str__(self) -> str:
@@ -36,6 +36,7 @@ class Predictions(NamedTuple):
     def without_decisions(
         cls, run: RunId, rows_N: np.ndarray, cohort_labels: np.ndarray, scores_NC: np.ndarray
     ) -> "Predictions":
+        """Predictions with scores only. `predicted_NC` is a placeholder that is all false."""
         return cls(run, rows_N, cohort_labels[rows_N], scores_NC, np.zeros(scores_NC.shape, bool))
 
 
@@ -65,7 +66,7 @@ def predictions_to_parquet(
 def predictions_from_parquet(
     data: bytes, image_ids: pa.Array, class_count: int
 ) -> list[Predictions]:
-    """A study without a test set has an empty file, and so no runs."""
+    """Read one `Predictions` for each run. The list is empty if the study has no test set."""
 
     def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
         """One run's values, with a row for each image and a column for each class."""

@@ -16,10 +16,12 @@ from cxr_ray.evaluation.class_predictions import EXCLUDED, MIN_GROUPS, ClassPred
 from cxr_ray.evaluation.predictions import Predictions
 from cxr_ray.evaluation.subgroups import subgroup_attributes
 
-# A site needs this many patients (groups) of each label, or the bootstrap would hide most of the
-# uncertainty. A subgroup needs more, `MIN_GROUPS`, since the worst of many is reported.
+# A site counts only with this many positive and this many negative patients, since with fewer the
+# bootstrap's intervals are too narrow. Within a subgroup, such as women, a site needs more
+# (`MIN_GROUPS`), because the lowest AUROC of many subgroups is reported.
 MIN_GROUPS_IN_A_SITE = 5
-# By a class's column: each image's site, or `EXCLUDED`. A class without an AUROC is absent.
+# Maps a class's column to an array with each image's site number, or `EXCLUDED` if the image does
+# not count. A class without an AUROC is absent.
 StrataByClass = dict[int, np.ndarray]
 Runs = Sequence[Predictions]
 
@@ -61,8 +63,10 @@ class WithinSiteStrata(NamedTuple):
         return fill_undefined_samples(mean_of_defined(np.array(aurocs), axis=1))
 
     def auroc_by_subgroup(self, runs: Runs, samples: BootstrapSamples) -> np.ndarray:
-        """A row for each subgroup: the overall mean, plus the subgroup's mean gap to it.
+        """Each subgroup's AUROC in each bootstrap sample, adjusted for the classes that it has.
 
+        For each class with an AUROC in the subgroup, take that AUROC less the class's overall one.
+        The result is the mean of these differences, added to the mean AUROC over all classes.
         Subgroups differ in the classes that can be judged there. A plain mean would therefore make
         a subgroup look bad just for having a hard class.
         """

@@ -45,7 +45,7 @@ _loading = threading.Lock()
 
 
 def load_model(path: PathLike) -> "Model":
-    """The ensemble of a run folder's models, or the model in one of its files."""
+    """Load all the models in a study's output folder as an ensemble, or load one model file."""
     return Model(find_models(path))
 
 
@@ -59,7 +59,7 @@ class Model:
         self.classes = models.classes
         """The names of the classes, in the order of the columns."""
         self.thresholds: dict[str, float] | None = None
-        """Each finding's threshold, from the validation images, or None for exclusive classes."""
+        """Each finding's threshold from the validation images, or None for a multiclass model."""
         if models.thresholds and not models.is_multiclass:
             self.thresholds = dict(zip(self.classes, models.thresholds, strict=True))
         self.cautions = models.read_cautions()
@@ -76,7 +76,7 @@ class Model:
         """Return a row for each image, with its `path`, a probability for each class, and:
 
         - `called`: the predicted classes, joined by `|`;
-        - `unlike_training`: why the probabilities mean little, if they do;
+        - `unlike_training`: a warning if the image is unlike the training images, or else None;
         - `error`: why the file cannot be read, if it cannot.
 
         The folder `heat_maps` gets a Grad-CAM image for each predicted class, or for the most

@@ -265,7 +265,11 @@ class TrainSettings(Section):
     epochs: Count | None = None
     """The maximum number of epochs in a phase. By default, the recipe's."""
     learning_rate: float | None = Field(default=None, gt=0)
-    """The rate of the last phase, and of any phase with the same rate. By default, the recipe's."""
+    """By default, the recipe's.
+
+    A recipe trains in one or more phases. This replaces the learning rate of the last phase, and
+    of any earlier one that has the same rate in the recipe.
+    """
     batch_size: int | None = Field(default=None, ge=2)
     """Images in each training step. By default, the recipe's."""
     frozen_stages: int | None = Field(default=None, ge=0, le=3)
@@ -323,7 +327,7 @@ class TuneSettings(Section):
     probe: bool | None = None
     """Try settings with a linear probe. By default, unless the space has a `train` setting."""
     finalists: int = Field(default=3, ge=0)
-    """How many of the probe's best are fine-tuned. With 0, nothing is."""
+    """The number of best linear-probe trials that are then fine-tuned. 0 skips fine-tuning."""
     halving: bool = True
     """Stop the fine-tuning trials that fall behind (ASHA)."""
     objective: Literal["auroc", "worst_subgroup"] = "auroc"
@@ -344,7 +348,8 @@ class Study(Section):
     patient_ids: Literal["shared", "separate"] | None = None
     """Whether equal ids in two of your own sources are one person.
 
-    By default they are, but a study that would then lose images from a held-out test asks you.
+    By default they are. If a held-out source, or the data of an earlier model, has ids in common
+    with another source, the study stops until you set this.
     """
     task: TaskSettings = TaskSettings()
     prepare: PrepareSettings = PrepareSettings()
