@@ -74,6 +74,11 @@ def used_images(images: pd.DataFrame) -> pd.DataFrame:
     return images[images["excluded"].isna()].reset_index(drop=True)
 
 
+def seen_by_weights(images: pd.DataFrame) -> pd.Series:
+    """Whether the starting weights saw each image or its patient. It is false before `prepare`."""
+    return images.get("seen_by_weights", pd.Series(False, index=images.index)).eq(True)
+
+
 def require_files(images: pd.DataFrame, sources: Sources) -> None:
     """Stop if a source has lost more than 1% of the files that the study wants from it."""
     reasons = images["excluded"].fillna("").astype(str)

@@ -81,7 +81,7 @@ class TrainedModels:
 def stored_preprocessing(metadata: Mapping[str, Any], file: PathLike) -> Preprocessing:
     """How the images were prepared for a model or an export, which is how they must be again."""
     if metadata["imaging_version"] not in LOCATORS:
-        raise InputError(f"{file} was written by a newer cxr-ray; upgrade to open it")
+        raise _newer_version_error(file)
     return Preprocessing(**metadata["prepare"], crop_version=metadata["imaging_version"])
 
 
@@ -143,6 +143,10 @@ def _of_run_folder(path: str) -> TrainedModels:
     return models
 
 
+def _newer_version_error(file: PathLike) -> InputError:
+    return InputError(f"{file} was written by a newer cxr-ray; upgrade to open it")
+
+
 def _read_and_verify(path: str) -> Any:
     try:
         data = as_path(path).read_bytes()
@@ -155,7 +159,7 @@ def _read_and_verify(path: str) -> Any:
             f"{path} is not a model file of cxr-ray, or its header is damaged"
         ) from None
     if is_newer or metadata["imaging_version"] not in LOCATORS:
-        raise InputError(f"{path} was written by a newer cxr-ray; upgrade to open it")
+        raise _newer_version_error(path)
     checksum = tensor_checksum(data)
     if metadata.setdefault("checksum", checksum) != checksum:  # Format 1 has no checksum.
         raise InputError(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray.catalog.findings import sort_findings
-from cxr_ray.catalog.listing import used_images
+from cxr_ray.catalog.listing import seen_by_weights, used_images
 from cxr_ray.catalog.records import NOT_SAMPLED
 from cxr_ray.cohort.cohort import Cohort, Role
 from cxr_ray.cohort.splits import Fold
@@ -36,7 +36,7 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
             f"{uncropped:,} of {len(used):,} images are kept whole: their lungs fill the image, or "
             "were not found with confidence."
         )
-    if seen := used.get("seen_by_weights", pd.Series(dtype=bool)).sum():
+    if seen := seen_by_weights(used).sum():
         notes.append(
             f"The starting weights come from a model that saw {seen:,} of these images, or their "
             "patients. Those are trained and validated on, but never tested."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cxr_ray.catalog import task
 from cxr_ray.catalog.findings import resolve_finding
-from cxr_ray.catalog.listing import list_images, require_files, used_images
+from cxr_ray.catalog.listing import list_images, require_files, seen_by_weights, used_images
 from cxr_ray.catalog.patients import ASK_WHETHER_SHARED, patient_groups, patient_keys, share_ids
 from cxr_ray.catalog.records import NOT_SAMPLED
 from cxr_ray.cohort.cohort import Cohort, given_roles, sample_by_class, site_numbers
@@ -122,18 +122,13 @@ def make_cohort(study: Study, images: pd.DataFrame) -> Cohort:
         sources_N=pd.factorize(used["source"], sort=True)[0],
         given_roles_N=given_roles(used),
         sites_N=site_numbers(used),
-        never_tested_N=(was_searched | _seen_by_weights(used)).to_numpy(),
+        never_tested_N=(was_searched | seen_by_weights(used)).to_numpy(),
     )
-
-
-def _seen_by_weights(images: pd.DataFrame) -> pd.Series:
-    """Only prepared images have this column."""
-    return images.get("seen_by_weights", pd.Series(False, index=images.index)).eq(True)
 
 
 def _require_unseen_test_patients(study: Study, used: pd.DataFrame) -> None:
     candidates = used[used["given_role"] == "test"] if study.split.is_given else used
-    was_seen = _seen_by_weights(candidates)
+    was_seen = seen_by_weights(candidates)
     remaining = candidates.loc[~was_seen, "group"].nunique()
     if study.split.kind != "all" and was_seen.any() and remaining < MIN_UNSEEN_PATIENTS:
         raise InputError(

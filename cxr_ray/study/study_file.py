@@ -144,8 +144,6 @@ def _validate(values: dict[str, Any], name: str, locations: dict[KeyPath, str]) 
             cause = prefix + problem["msg"].removeprefix("Value error, ")
         case "model_type" | "dict_type":
             cause = f"{prefix}give settings here, as {{key: value}}, not {problem['input']!r}"
-        case "tuple_type":
-            cause = f"{prefix}give a list, as [a, b], not {problem['input']!r}"
         case _:
             cause = f"{prefix}{problem['msg']}, not {problem['input']!r}"
     raise InputError(f"{location}: {cause}")

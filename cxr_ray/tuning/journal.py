@@ -48,10 +48,9 @@ class SearchJournal:
         self.max_trials = tune.trials or (MAX_TRIALS if tune.minutes else DEFAULT_TRIALS)
         self._grid_sampler = None
         if tune.search == "grid":
-            self._space = {name: grid_values(values) for name, values in self._space.items()}
-            self._grid = {
-                name: range(len(grid_values(values))) for name, values in self._space.items()
-            }
+            choices = {name: grid_values(values) for name, values in self._space.items()}
+            self._space = dict(choices)
+            self._grid = {name: range(len(values)) for name, values in choices.items()}
             points = math.prod(map(len, self._grid.values()))
             self.max_trials = min(tune.trials or MAX_TRIALS, points)
             if points <= MAX_TRIALS:  # Optuna lists all the points. A larger grid is sampled.

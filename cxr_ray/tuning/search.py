@@ -133,15 +133,13 @@ def _run_rounds(
     rounds = [SearchRound(context, plan, journal, first_round)]
     try:
         trials.run_first_round(context, plan, space, journal, rounds[0])
-        if first_round == PROBE and (
-            finalists := best_first(rounds[0].ended)[: plan.tune.finalists]
-        ):
+        finalists = best_first(rounds[0].ended)[: plan.tune.finalists]
+        if first_round == PROBE and finalists:
             rounds.append(SearchRound(context, plan, journal, FINE_TUNE))
             trials.run_finals(context, finalists, rounds[1])
         trials.find_winner(rounds[-1])
-    except (
-        BaseException
-    ):  # The trials so far are shown, but they never replace a finished search's.
+    except BaseException:
+        # The trials so far are written, but they never replace those of a finished search.
         file = f"unfinished-{TRIALS_FILE}" if context.folder.had_results else TRIALS_FILE
         context.folder.root.write(file, to_csv(trials.trials_table(space, rounds)))
         raise

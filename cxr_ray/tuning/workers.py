@@ -91,9 +91,8 @@ def fine_tune(
         unsent.append(JobProgress(len(history) / max_epochs, hardware, best_auroc - job.cost))
 
     def after_step(epochs_done: float) -> None:
-        if (
-            unsent
-        ):  # An epoch is reported once the next has begun, so ASHA never stops a finished one.
+        # An epoch is reported once the next has begun, so ASHA never stops a finished trial.
+        if unsent:
             report(unsent.pop())
 
     training.on_validation = lambda logits_NC: aurocs.append(

@@ -61,7 +61,6 @@ def prepare(
     context: Context, listed: pd.DataFrame, models: TrainedModels | None = None
 ) -> PreparedImages:
     """With `models`, the images are prepared as for those, and what they have seen is left out."""
-    preparer = ImagePreparer(context)
     history = TrainingHistory()
     if models:
         history.add_models(models)
@@ -70,6 +69,7 @@ def prepare(
         )
     else:
         history.add_starting_weights(context.study)
+        preparer = ImagePreparer(context)
     images = _with_file_digests(context, listed)
     listing_hash = hash_columns(
         images_to_arrow(images), [name for name in SCHEMA.names if name != "box"]

@@ -56,7 +56,7 @@ def group_and_find_seen(
     shared_ids = 0
     if study.patient_ids is None:
         remaining = images[images["excluded"].isna() & reasons.isna()]
-        shared_ids = _has_patient_id_of(remaining, seen).sum()
+        shared_ids = normalised_ids(remaining).isin(normalised_ids(seen).dropna()).sum()
     unreachable = (seen_files["pixel_digest"].isna() & seen_files["excluded"].isna()).sum()
     return SeenImages(images, reasons, overlap_notes(shared_ids, unreachable, history.is_complete))
 
@@ -65,12 +65,12 @@ def _has_seen_patient_id(
     study: Study, images: pd.DataFrame, trained: Study, seen: pd.DataFrame
 ) -> pd.Series:
     has_seen_id = pd.Series(False, index=images.index)
+    ids, seen_ids = normalised_ids(images), normalised_ids(seen).dropna()
     for name, old_name in product(study.sources, trained.sources):
         are_shared = name == old_name or share_ids(
             study.sources[name], trained.sources[old_name], study.patient_ids
         )
-        matches = _has_patient_id_of(images, seen[seen["source"] == old_name])
-        matches &= images["source"] == name
+        matches = (images["source"] == name) & ids.isin(seen_ids[seen["source"] == old_name])
         if are_shared is None and matches.any():
             raise InputError(
                 f"{matches.sum():,} images of the source {name} have a patient id that the models "
@@ -79,10 +79,6 @@ def _has_seen_patient_id(
         if are_shared:
             has_seen_id |= matches
     return has_seen_id
-
-
-def _has_patient_id_of(images: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
-    return normalised_ids(images).isin(set(normalised_ids(others).dropna()))
 
 
 def _with_pixel_digests(preparer: ImagePreparer, files: pd.DataFrame) -> pd.DataFrame:
