@@ -32,6 +32,7 @@ class ModelMetadata(TypedDict, total=False):
     familiar: Sequence[Any] | None  # the fields of `OutOfDistributionDetector`
     cautions: list[str]  # what the study's audit holds against the model
     seen_digests: str  # of every image that influenced the weights, with spaces between
+    has_unknown_ancestor: bool  # Its starting weights saw images that `seen_digests` lacks.
     checksum: str
 
 

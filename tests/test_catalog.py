@@ -220,3 +220,10 @@ def test_finding_columns_tell_findings_from_other_flags(tmp_path):
         table(tmp_path, text)
     images = table(tmp_path, text, "sources.s.finding_columns=[mass]").images
     assert labels(images, "Mass", "No Finding", "portable") == [[0, 1, -1], [1, 0, -1]]
+
+
+def test_a_full_stop_after_a_known_finding_makes_no_new_class(tmp_path):
+    touch(tmp_path, "a.png", "b.png", "c.png")
+    (tmp_path / "t.csv").write_text("path,labels\na.png,Mass\nb.png,Mass.\nc.png,No Finding.\n")
+    found = listed("table", tmp_path / "t.csv")
+    assert found.study.classes == ("Mass",) and labels(found.images, "Mass") == [[1], [1], [0]]

@@ -9,7 +9,9 @@ from conftest import ROOT, read_rows, tiny_study, write_rows
 
 import cxr_ray
 from cxr_ray import InputError
-from cxr_ray.model_file import read_metadata
+from cxr_ray.cohort.splits import holdout_mask
+from cxr_ray.model_file import read_metadata, with_metadata
+from cxr_ray.study.settings import SplitSettings
 
 MODEL = "models/repeat0-fold0-seed0.safetensors"
 
@@ -78,3 +80,42 @@ def test_an_old_model_is_known_by_its_run_folder(one_ray, store, tmp_path):
     cxr_ray.run(starting_from(old / "run" / MODEL, study), tmp_path, until="prepare")
     seen = pd.read_parquet(tmp_path / "images.parquet").query("seen_by_weights")
     assert set(seen["patient"]) == patients(old / "run", is_test=False, fold=0)
+
+
+def test_a_model_without_a_record_stops_a_test_and_so_does_its_child(
+    one_ray, plain_study, tmp_path
+):
+    old = shutil.copy(ROOT / "tests/stored/format1/run" / MODEL, tmp_path)
+    study = starting_from(old, plain_study)
+    with pytest.raises(InputError, match="does not record all the images"):
+        cxr_ray.run(study, tmp_path / "refused")
+    child = cxr_ray.run(study | {"earlier_models_saw_other_patients": True}, tmp_path / "child")
+    assert "could not check" in (child.folder / "report.html").read_text()
+    lone_child = shutil.copy(child.folder / MODEL, tmp_path / "child.safetensors")
+    with pytest.raises(InputError, match=r"child\.safetensors does not record"):
+        cxr_ray.run(starting_from(lone_child, plain_study), tmp_path / "grandchild")
+
+
+def test_a_model_that_cannot_be_opened_does_not_pass_for_foreign_weights(
+    plain_run, plain_study, tmp_path
+):
+    data = (plain_run / MODEL).read_bytes()
+    newer = tmp_path / "newer.safetensors"
+    newer.write_bytes(with_metadata(data, read_metadata(data) | {"format": 99}))
+    with pytest.raises(InputError, match="newer cxr-ray"):
+        cxr_ray.run(starting_from(newer, plain_study), tmp_path / "out")
+
+
+def test_a_search_sets_aside_no_patient_that_any_of_its_weights_saw(
+    plain_run, plain_study, tmp_path, monkeypatch
+):
+    def stop(context, prepared, *arguments):
+        raise InterruptedError(prepared)
+
+    monkeypatch.setattr("cxr_ray.tuning.search.make_plan", stop)
+    tune = {"space": {"network.weights": ["random", str(plain_run / MODEL)]}}
+    with pytest.raises(InterruptedError) as stopped:
+        cxr_ray.tune(plain_study | {"tune": tune}, tmp_path)
+    (prepared,) = stopped.value.args
+    set_aside = set(prepared.used["patient"][holdout_mask(prepared.cohort, SplitSettings(), 0.5)])
+    assert set_aside and set_aside <= patients(plain_run, is_test=True, fold=0)

@@ -81,7 +81,9 @@ def test_a_study_goes_on_without_training_and_gets_todays_metrics(
     (run / "metrics.csv").unlink()
     if version in (2, 3):
         # They started from a model of format 1, and test on its images. With that model's run
-        # folder at hand the leak would be seen, and they would be trained again.
+        # folder at hand the leak would be seen, and they would be trained again. This test is
+        # about the migration, so it hides the leak.
+        settings.append("earlier_models_saw_other_patients=true")
         shutil.rmtree(folder.parent / "format1/run/.cxr-ray")
     with pytest.raises(InputError, match="--update"):  # The folder has moved.
         cxr_ray.run(study, run, overrides=settings)

@@ -98,7 +98,7 @@ _CANONICAL_NAMES |= {spelling_key(synonym): name for synonym, name in SYNONYMS.i
 
 def canonical_name(name: str) -> str:
     """The vocabulary's name for a finding. A finding of the user's own keeps its spelling."""
-    return _CANONICAL_NAMES.get(spelling_key(name)) or " ".join(name.split())
+    return _CANONICAL_NAMES.get(spelling_key(name).rstrip(".")) or " ".join(name.split())
 
 
 def resolve_finding(name: str, in_sources: Iterable[str], setting: str) -> str:

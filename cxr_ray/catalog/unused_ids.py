@@ -25,7 +25,7 @@ NAME_PATTERNS = (
     r"([^/]*\d[^/]*)[_-][^/_-]*$",  # all but its end, as in IM-0115-0001.jpeg
     r"([^/]*\d[^/]*)/.*$",  # the first numbered folder, as in patient17/study1/view1.jpg
 )
-OTHERWISE = "If they are no patient ids, set `no_patient_ids: true` on the source."
+OTHERWISE = "If they are not patient ids, set `no_patient_ids: true` on the source."
 
 
 def find_patient(name: str, pattern: str | None) -> str | None:

@@ -12,6 +12,8 @@ import pandas as pd
 
 from cxr_ray.errors import InputError
 from cxr_ray.finished.models import TrainedModels, open_models
+from cxr_ray.model_file import read_metadata
+from cxr_ray.storage.paths import as_path
 from cxr_ray.study.settings import Study
 
 DIGEST_LENGTH = 12  # That many hexadecimal digits tell millions of images apart.
@@ -22,7 +24,8 @@ class TrainingHistory:
     checksums: list[str] = field(default_factory=list)  # of the models that it covers
     digests: set[str] = field(default_factory=set)  # from `short_digests`
     studies: list[tuple[Study, pd.DataFrame]] = field(default_factory=list)  # with the images seen
-    is_complete: bool = True  # It is not, if an old model file lies outside its run folder.
+    # The files of models whose images are not all known, such as an old one without its folder.
+    unknown_models: list[str] = field(default_factory=list)
 
     def add_models(self, models: TrainedModels) -> None:
         """Add what these models saw, and what the models before them saw."""
@@ -32,8 +35,11 @@ class TrainingHistory:
         for metadata in models.metadata:
             self.digests.update(metadata.get("seen_digests", "").split())
         in_folder = models.with_run_folder()
+        for path, metadata in zip(models.paths, models.metadata, strict=True):
+            has_record = "seen_digests" in metadata or in_folder.origin
+            if not has_record or metadata.get("has_unknown_ancestor"):
+                self.unknown_models.append(path)
         if not in_folder.origin:
-            self.is_complete &= all("seen_digests" in metadata for metadata in models.metadata)
             return
         numbers = (re.findall(r"repeat(\d+)-fold(\d+)", path)[-1] for path in in_folder.paths)
         seen = in_folder.origin.images_seen_in_training({(int(r), int(f)) for r, f in numbers})
@@ -41,14 +47,20 @@ class TrainingHistory:
         self.digests.update(short_digests(seen))
         self.add_starting_weights(in_folder.origin.study)
 
-    def add_starting_weights(self, study: Study) -> None:
-        for network in filter(None, (study.network, study.embedder)):
-            if network.weights.endswith(".safetensors"):
-                try:
-                    models = open_models([network.weights])
-                except InputError:  # The file is not one of our models, or it has gone.
-                    continue
-                self.add_models(models)
+    def add_starting_weights(self, study: Study, other_weights: Iterable[str] = ()) -> None:
+        """`other_weights` are those that a search tries besides the study's own."""
+        own_weights = [network.weights for network in (study.network, study.embedder) if network]
+        for weights in filter(_is_our_model, [*own_weights, *other_weights]):
+            self.add_models(open_models([weights]))
+
+    def require_known(self) -> None:
+        if self.unknown_models:
+            raise InputError(
+                f"{self.unknown_models[0]} does not record all the images that it or its starting "
+                "weights were trained on, so this study might test on them. Give a model from an "
+                "earlier release by its path inside its run folder. If you know that it saw none "
+                "of this study's patients, set `earlier_models_saw_other_patients: true`."
+            )
 
     def contains(self, images: pd.DataFrame) -> pd.Series:
         """Whether each image has the same file or the same pixels as one that was seen."""
@@ -59,6 +71,16 @@ class TrainingHistory:
 def short_digests(images: pd.DataFrame) -> set[str]:
     """Those of the images' files and of their pixels. Neither reveals a patient's id."""
     return {x for name in _digest_columns(images) for x in _shortened(images[name]).dropna()}
+
+
+def _is_our_model(weights: str) -> bool:
+    """False also for a missing file, since an earlier study's starting weights may be gone."""
+    try:
+        return weights.endswith(".safetensors") and bool(
+            read_metadata(as_path(weights).read_bytes())
+        )
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        return False
 
 
 def _digest_columns(images: pd.DataFrame) -> Iterable[str]:

@@ -87,7 +87,7 @@ def patient_was_trained_on(cohort: Cohort, fold: Fold) -> np.ndarray:
     return np.isin(test_groups, cohort.groups_N[fold.selection.selected_N])
 
 
-def overlap_notes(shared_ids: int, unreachable_images: int, is_history_complete: bool) -> list[str]:
+def overlap_notes(shared_ids: int, unreachable_images: int, has_unknown_model: bool) -> list[str]:
     """How a finished model may have seen some of its test patients after all."""
     notes = []
     if shared_ids:
@@ -101,9 +101,9 @@ def overlap_notes(shared_ids: int, unreachable_images: int, is_history_complete:
             f"{unreachable_images:,} training images are neither in the store nor at their paths. "
             "Only exact copies of those were left out; a cropped or rescaled one may remain."
         )
-    if not is_history_complete:
+    if has_unknown_model:
         notes.append(
-            "The starting weights are an earlier model whose file does not say which images it "
-            "saw, so they may include test images. Give its path inside its run folder."
+            "An earlier model has no record of the images that it saw, so cxr-ray could not check "
+            "that it saw none of these."
         )
     return notes

@@ -351,6 +351,8 @@ class Study(Section):
     By default they are. If a held-out source, or the data of an earlier model, has ids in common
     with another source, the study stops until you set this.
     """
+    earlier_models_saw_other_patients: bool = False
+    """Your assurance that a model with no record of its training saw none of these patients."""
     task: TaskSettings = TaskSettings()
     prepare: PrepareSettings = PrepareSettings()
     network: NetworkSettings = NetworkSettings()

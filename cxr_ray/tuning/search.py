@@ -25,7 +25,7 @@ from cxr_ray.storage.paths import AnyPath, PathLike, as_path
 from cxr_ray.storage.tables import to_csv
 from cxr_ray.study import layout
 from cxr_ray.study.run_folder import RunFolder, claim_folder
-from cxr_ray.study.search_space import SearchSpace, read_search_space
+from cxr_ray.study.search_space import SearchSpace, grid_values, read_search_space
 from cxr_ray.study.study_file import StudySource, dump_study, load_study
 from cxr_ray.study.weights import read_weights
 from cxr_ray.tuning import holdout, trials
@@ -87,7 +87,8 @@ def tune(
         folder.record_settings(settings, as_written=base)
         migration = Migration(folder)
         with study_session(settings, weights, folder, address, terminal) as context:
-            prepared = prepare(context, images)
+            other_weights = grid_values(space.get("network.weights", []))
+            prepared = prepare(context, images, other_weights=other_weights)
             plan = make_plan(context, prepared, base, space, usable_count)
             all_weights = [variant.weights for variant in plan.variants.values()]
             key = SEARCH.key(

@@ -1,6 +1,7 @@
 """The stage `prepare`: read the files into the store, group copies, and write images.parquet."""
 
 import uuid
+from collections.abc import Iterable
 from functools import partial
 
 import pandas as pd
@@ -58,9 +59,15 @@ class PreparedImages:
 
 
 def prepare(
-    context: Context, listed: pd.DataFrame, models: TrainedModels | None = None
+    context: Context,
+    listed: pd.DataFrame,
+    models: TrainedModels | None = None,
+    other_weights: Iterable[str] = (),
 ) -> PreparedImages:
-    """With `models`, the images are prepared as for those, and what they have seen is left out."""
+    """With `models`, the images are prepared as for those, and what they have seen is left out.
+
+    `other_weights` are the starting weights that a search tries besides the study's own.
+    """
     history = TrainingHistory()
     if models:
         history.add_models(models)
@@ -68,8 +75,11 @@ def prepare(
             context, trains=False, crop_version=models.metadata[0]["imaging_version"]
         )
     else:
-        history.add_starting_weights(context.study)
+        history.add_starting_weights(context.study, other_weights)
         preparer = ImagePreparer(context)
+    has_test_set = bool(models or context.study.tune) or context.study.split.kind != "all"
+    if has_test_set and not context.study.earlier_models_saw_other_patients:
+        history.require_known()
     images = _with_file_digests(context, listed)
     listing_hash = hash_columns(
         images_to_arrow(images), [name for name in SCHEMA.names if name != "box"]

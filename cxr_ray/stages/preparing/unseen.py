@@ -54,11 +54,13 @@ def group_and_find_seen(
     reasons[is_copy] = COPY
 
     shared_ids = 0
-    if study.patient_ids is None:
+    if study.patient_ids != "separate":
         remaining = images[images["excluded"].isna() & reasons.isna()]
         shared_ids = normalised_ids(remaining).isin(normalised_ids(seen).dropna()).sum()
     unreachable = (seen_files["pixel_digest"].isna() & seen_files["excluded"].isna()).sum()
-    return SeenImages(images, reasons, overlap_notes(shared_ids, unreachable, history.is_complete))
+    return SeenImages(
+        images, reasons, overlap_notes(shared_ids, unreachable, bool(history.unknown_models))
+    )
 
 
 def _has_seen_patient_id(

@@ -66,6 +66,7 @@ class TrainingData:
     # For a model's record of the images that it saw. A search's trials keep no model, so lack them.
     image_digests: pd.DataFrame | None = None
     inherited_digests: frozenset[str] = frozenset()
+    has_unknown_ancestor: bool = False
 
 
 def common_key(context: Context, prepared: PreparedImages) -> str:

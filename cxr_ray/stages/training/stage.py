@@ -99,6 +99,7 @@ def _train_runs(
         prepared.cohort,
         image_digests=prepared.used[["digest", "pixel_digest"]],
         inherited_digests=frozenset(prepared.history.digests),
+        has_unknown_ancestor=bool(prepared.history.unknown_models),
     )
     shares_done = [0.0] * len(missing)
     errors: dict[int, str | None] = {}

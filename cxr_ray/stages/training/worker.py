@@ -99,6 +99,7 @@ def train_and_store(
 
     metadata = _model_metadata(data.study, study_id, run, training)
     metadata["seen_digests"] = _seen_digests(data, run)
+    metadata["has_unknown_ancestor"] = data.has_unknown_ancestor
     scores_NC = np.empty((0, len(data.study.classes)))
     if len(run.test_rows):
         test_pixels = _mapped_pixels(data.pixels, data.digests).subset(run.test_rows)
