@@ -14,8 +14,8 @@ from cxr_ray.errors import InputError
 from cxr_ray.finished.models import find_models
 from cxr_ray.finished.study import Evaluation
 from cxr_ray.migration import Migration
+from cxr_ray.report.cautions import cautions
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.report.verdict import cautions
 from cxr_ray.stages import catalog, report, score_source
 from cxr_ray.stages.evaluate import evaluate_predictions
 from cxr_ray.stages.preparing.stage import prepare

@@ -1,5 +1,7 @@
 """The audit without Ray: on made-up scores, and with its probes on phantoms and real images."""
 
+from itertools import compress
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -9,21 +11,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
+from benchmarks.audit.planted import confounded_findings
 from cxr_ray import read_image
 from cxr_ray.catalog.listing import used_images
 from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.splits import fold_numbers
-from cxr_ray.demo.phantoms import Anatomy, draw_chest
+from cxr_ray.demo.phantoms import FINDINGS, Anatomy, draw_chest
 from cxr_ray.evaluation.audit import AuditedImages as Part
 from cxr_ray.evaluation.audit import audit
 from cxr_ray.evaluation.bootstrap import BootstrapSamples
 from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.shortcuts import fit_shortcut_probes
+from cxr_ray.evaluation.shortcut_features import fit_shortcut_probes
 from cxr_ray.evaluation.summary import summarise
 from cxr_ray.imaging.border import border_features
 from cxr_ray.imaging.lungs import find_lungs
 from cxr_ray.imaging.markers import lung_field_mask
+from cxr_ray.imaging.statistics import ImageStatistics, image_statistics
+from cxr_ray.report.cautions import cautions
 from cxr_ray.report.tables import metric_table
 from cxr_ray.report.verdict import make_verdict
 from cxr_ray.stages.catalog import make_cohort
@@ -32,11 +37,12 @@ from cxr_ray.study.settings import SplitSettings
 COUNT = 600
 
 
-def audited(labels, scores, images=None, frames=None, groups=None, **options):
+def audited(labels, scores, images=None, frames=None, groups=None, films=None, **options):
     """The audit's tables, each class's checks, and the metrics."""
     labels, scores = np.column_stack(labels).astype(np.int8), np.column_stack(scores)
     count, classes = len(labels), "ABCD"[: labels.shape[1]]
     blank = {"site": "x", "view": None, "age": np.nan, "sex": None, "severity": None}
+    blank |= {"source": "x", "hospital": None, "scanner": None}
     images = pd.DataFrame(blank | (images or {}), index=range(count))
     groups, sites = np.arange(count) if groups is None else groups, pd.factorize(images["site"])[0]
     images["group"] = groups
@@ -47,9 +53,14 @@ def audited(labels, scores, images=None, frames=None, groups=None, **options):
         for n, rows in enumerate(np.flatnonzero(folds == n) for n in range(3))
     ]
     frames = np.random.default_rng(9).normal(size=(count, 20)) if frames is None else frames
+    statistics = ImageStatistics(frames, np.zeros((count, 1)), np.zeros((count, 20, 20)))
+    if films is not None:
+        statistics = ImageStatistics.from_rows(
+            np.array([image_statistics(film, find_lungs(film)) for film in films])
+        )
     draws = BootstrapSamples.draw(runs, groups, count=300)
-    clues = fit_shortcut_probes(images, cohort, frames, folds)
-    found, confounded = audit(Part(runs, draws), classes, images, clues, **options)
+    clues = fit_shortcut_probes(images, cohort, statistics, folds)
+    found, confounded = audit(Part(runs, draws), classes, clues, **options)
     metrics = summarise(runs, draws, classes, confounded=confounded).metrics
     return found, found.checks.set_index(["class", "check"]), metrics
 
@@ -181,7 +192,7 @@ def test_a_perfect_probe_never_gets_a_calm_verdict():
     assert checks["confounded"].all() and make_verdict(metrics, found).alarming
     half = np.arange(100) < 50
     found, _, metrics = audited([half], [half * 1.0], {"view": np.where(half, "AP", "PA")})
-    assert make_verdict(metrics, found).headline.startswith("Source, view, age and sex predict A")
+    assert make_verdict(metrics, found).headline.startswith("For A, the model does not clearly")
 
 
 def test_one_patients_free_text_names_no_subgroup():
@@ -250,17 +261,120 @@ def test_the_frame_holds_nothing_of_the_lungs():
 @pytest.mark.parametrize("mark", [None, "square", "letter"])
 def test_a_corner_mark_in_a_single_source_is_caught(mark):
     rng = np.random.default_rng(5)
-    labels, frames = np.arange(150) % 3 == 0, []
+    labels, films = np.arange(150) % 3 == 0, []
     for label in labels:
         film = draw_chest(Anatomy.random(rng), ["Effusion"] * int(label), rng, 128)
         if label and mark == "square":
             film[-7:-2, 2:7] = 255
         if label and mark == "letter":
             cv2.putText(film, "R", (int(rng.integers(104, 116)), 20), 0, 0.4, 255)
-        frames.append(border_features(film, find_lungs(film)))
-    _, checks, metrics = audited([labels], [labels * 1.0], frames=np.array(frames))
+        films.append(film)
+    _, checks, metrics = audited([labels], [labels * 1.0], films=films)
     assert checks["confounded"].all() == (checks["value"]["A", "border"] > 0.9) == bool(mark)
     assert metrics[metrics["metric"] == "auroc"]["mean"].isna().all() == bool(mark)
+
+
+def normal_films(rng, count=150, size=224):
+    return [draw_chest(Anatomy.random(rng), [], rng, size) for _ in range(count)]
+
+
+@pytest.mark.parametrize("marked_label", [True, False])
+@pytest.mark.parametrize(("x", "y", "level"), [(0.5, 0.2, 255), (0.3, 0.4, 255), (0.6, 0.85, 0)])
+def test_a_mark_inside_the_image_is_caught_and_its_place_is_given(x, y, level, marked_label):
+    rng = np.random.default_rng(6)
+    films, labels = normal_films(rng, 80), rng.random(80) < 0.5
+    for film in compress(films, labels == marked_label):
+        row, column = int(224 * y), int(224 * x)
+        film[row - 4 : row + 4, column - 4 : column + 4] = level
+    found, checks, metrics = audited([labels], [labels * 1.0], films=films)
+    assert checks["over_limit"]["A", "mark_worst_source"]
+    left, top, right, bottom, _ = found.mark_boxes().loc["A"]
+    assert abs((left + right) / 2 - x) <= 0.1 and abs((top + bottom) / 2 - y) <= 0.1
+    assert make_verdict(metrics, found).headline == "The model is not shown to use the lungs for A."
+    assert f"{left:.0%} to {right:.0%} of the width" in cautions(found)[0]
+
+
+def test_drawn_diseases_are_neither_marks_nor_technique():
+    rng = np.random.default_rng(7)
+    labels = rng.random((4, 240)) < 0.3
+    films = [draw_chest(Anatomy.random(rng), np.array(FINDINGS)[has], rng, 224) for has in labels.T]
+    found, checks, metrics = audited(list(labels), list(labels * 1.0), films=films)
+    assert not checks["confounded"].any() and "hidden source" not in set(
+        found.subgroups["attribute"]
+    )
+    assert not make_verdict(metrics, found).alarming and not cautions(found)
+
+
+def two_places(rng, count=COUNT):
+    """85% of one place's images are positive, and 15% of the other's."""
+    is_second = rng.random(count) < 0.5
+    return is_second, rng.random(count) < np.where(is_second, 0.85, 0.15)
+
+
+@pytest.mark.parametrize(("column", "name"), [("scanner", "scanner"), ("attribute:Ward", "Ward")])
+@pytest.mark.parametrize("skill", [0, 1.5])
+def test_an_attribute_confounds_as_a_source_does_and_the_figure_is_within_it(column, name, skill):
+    rng = np.random.default_rng(8)
+    is_second, labels = two_places(rng)
+    scores = 9 * is_second + skill * labels + rng.normal(size=COUNT)
+    found, checks, metrics = audited([labels], [scores], {column: np.where(is_second, "b", "a")})
+    values = checks["value"]["A"]
+    within = np.mean([roc_auc_score(labels[x], scores[x]) for x in (is_second, ~is_second)])
+    assert list(checks["over_limit"]["A"].loc[lambda x: x].index) == [f"attribute:{name}"]
+    assert values[f"attribute:{name}"] == pytest.approx(0.85, abs=0.04)
+    assert values[f"within:{name}"] == values["within_source"] == pytest.approx(within, abs=0.03)
+    reported = metrics.set_index(["class", "metric"])["mean"]["A", "auroc"]
+    assert reported == values["within_source"] if skill else np.isnan(reported)
+    assert list(found.subgroups.query("attribute == @name")["subgroup"]) == ["a", "b"]
+    assert f"{name} alone predicts it" in cautions(found)[0]
+
+
+def test_a_source_that_no_column_names_is_found_from_the_pixels():
+    rng = np.random.default_rng(9)
+    is_second, labels = two_places(rng, 200)
+    films = normal_films(rng, 200, 128)
+    films = [
+        cv2.blur(film, (3, 3)) if x else film for film, x in zip(films, is_second, strict=True)
+    ]
+    found, checks, metrics = audited([labels], [is_second + rng.normal(0, 0.1, 200)], films=films)
+    hidden = found.subgroups.query("attribute == 'hidden source'")
+    sizes = hidden["positives"] + hidden["negatives"]
+    assert sorted(sizes) == sorted([is_second.sum(), (~is_second).sum()])
+    assert checks["over_limit"]["A", "attribute:hidden source"]
+    assert make_verdict(metrics, found).headline == "The model is not shown to use the lungs for A."
+
+
+@pytest.mark.parametrize("column", ["site", "scanner"])
+def test_many_small_places_and_a_rare_class_raise_no_false_alarm(column):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        labels, places = rng.random(300) < 0.06, rng.integers(20, size=300).astype(str)
+        _, checks, _ = audited([labels], [labels * 1.0], {column: places})
+        assert not checks["confounded"].any()
+
+
+def test_a_model_that_reads_a_mark_better_than_the_probe_gets_no_figure_from_that_source():
+    rng = np.random.default_rng(10)
+    labels = rng.random(COUNT) < 0.5
+    is_marked_site = np.arange(COUNT) < 300
+    frames = (2.5 * labels * is_marked_site + rng.normal(size=COUNT))[:, None]
+    scores = np.where(is_marked_site, 9, 1.5) * labels + rng.normal(size=COUNT)
+    _, checks, metrics = audited(
+        [labels], [scores], {"site": np.where(is_marked_site, "a", "b")}, frames
+    )
+    clean = roc_auc_score(labels[~is_marked_site], scores[~is_marked_site])
+    assert checks["confounded"].all()
+    assert metrics[metrics["metric"] == "auroc"]["mean"].iloc[0] == pytest.approx(clean, abs=0.02)
+    marked = is_marked_site
+    _, checks, metrics = audited([labels[marked]], [scores[marked]], frames=frames[marked])
+    assert checks["value"]["A", "pooled"] > checks["ci_high"]["A", "border"]
+    assert metrics[metrics["metric"] == "auroc"]["mean"].isna().all()
+
+
+@pytest.mark.slow
+@needs_real_data
+def test_no_real_finding_of_nih_is_confounded():
+    assert confounded_findings(REAL_DATA / "nih") == []
 
 
 @pytest.mark.slow
@@ -284,12 +398,14 @@ def test_the_real_mixes_are_caught_and_nih_effusion_is_not(other, finding, as_on
     found = checked({"sources": sources, "task": {"classes": [finding], "most_per_class": 300}})
     images = used_images(found.images)
     cohort = make_cohort(found.study, found.images)
-    frames = np.array(
-        [border_features(film, find_lungs(film)) for film in map(read_image, images["path"])]
-    )
+    films = map(read_image, images["path"])
     about = {"site": "one" if as_one_source else images["site"]}
     _, checks, _ = audited(
-        list(cohort.labels_NC.T), [np.zeros(len(images))], about, frames, cohort.groups_N
+        list(cohort.labels_NC.T),
+        [np.zeros(len(images))],
+        about,
+        groups=cohort.groups_N,
+        films=films,
     )
     assert checks["confounded"].all() == caught
     assert (checks["value"]["A", "border"] > 0.85) == caught

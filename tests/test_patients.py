@@ -1,6 +1,7 @@
 """One person is one group, however a study's sources name them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import checked, dicom, listed, read_rows, tiny_study, touch, write_rows
 from hypothesis import given
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 
 import cxr_ray
 from cxr_ray import InputError
+from cxr_ray.catalog.listing import used_images
 from cxr_ray.catalog.patients import normalise_id
 from cxr_ray.cohort.splits import make_folds
 from cxr_ray.report import count_tables
 from cxr_ray.report.methods import describe_design
 from cxr_ray.stages.catalog import catalog_study, make_cohort
+from cxr_ray.stages.preparing.grouping import group_duplicates
 from cxr_ray.study.study_file import load_study, with_settings
 
 SPELLINGS = ["{}", "{:08}", "{}.0", "{},00", " {:04} ", "{:,}"]
@@ -148,25 +151,38 @@ def test_a_split_column_is_honoured_unless_the_study_names_a_kind(tmp_path):
     assert checked(study, "split.kind=folds").study.split.kind == "folds"
 
 
-@given(st.lists(st.tuples(st.integers(995, 1010), st.sampled_from(SPELLINGS)), min_size=24))
-def test_no_person_has_two_roles_whatever_the_spelling_and_the_source(tmp_path_factory, rows):
+@given(
+    rows=st.lists(st.tuples(st.integers(995, 1010), st.sampled_from(SPELLINGS)), min_size=24),
+    copies=st.lists(st.tuples(st.integers(0, 23), st.sampled_from("abc")), max_size=4),
+)
+def test_no_person_has_two_roles_whatever_the_spelling_the_source_and_the_copies(
+    tmp_path_factory, rows, copies
+):
+    """Someone whose image was copied has a second id, with that copy and one more image."""
     folder = tmp_path_factory.mktemp("spelt")
     rows = [*rows, *((person, "{}") for person in range(6))]
-    parts = {"abc"[n]: rows[n::3] for n in range(3)}
-    sources = {
-        name: table(folder, name, [spelling.format(person) for person, spelling in part])
-        for name, part in parts.items()
-    }
-    people = {
-        f"{name}/{name}{n}.png": person
-        for name, part in parts.items()
-        for n, (person, _) in enumerate(part)
-    }
+    truth = [
+        {"source": "abc"[n % 3], "person": person, "id": spelling.format(person), "exposure": n}
+        for n, (person, spelling) in enumerate(rows)
+    ]
+    for number, (original, source) in enumerate(copies):
+        alias = truth[original] | {"source": source, "id": f"alias{number}"}
+        truth += [alias, alias | {"exposure": -1 - number}]
+    truth = pd.DataFrame(truth)
+    by_source = truth.groupby("source")
+    sources = {name: table(folder, name, list(part["id"])) for name, part in by_source}
+    truth.index = (
+        truth["source"] + "/" + truth["source"] + by_source.cumcount().astype(str) + ".png"
+    )
+
     study, images, _ = checked({"sources": sources, "split": {"folds": 2}})
-    person = images["image_id"].map(people)
-    assert images["group"].nunique() == person.nunique()
+    exposures = images["image_id"].map(truth["exposure"])
+    images = group_duplicates(images.assign(is_upright=True), exposures, has_given_roles=False)
+    used = used_images(images)
+    person = used["image_id"].map(truth["person"])
+    assert len(used) == exposures.nunique() and used["group"].nunique() == person.nunique()
     for fold in make_folds(make_cohort(study, images), None, study.split, study.select):
-        assert images.assign(role=fold.roles_N).groupby(person)["role"].nunique().max() == 1
+        assert used.assign(role=fold.roles_N).groupby(person)["role"].nunique().max() == 1
 
 
 def test_without_any_ids_the_headline_says_that_the_split_is_by_image(

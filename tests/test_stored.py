@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import cxr_ray
 from cxr_ray import InputError
 from cxr_ray.imaging import lungs
-from cxr_ray.report.verdict import AUDIT_UNKNOWN
+from cxr_ray.report.cautions import AUDIT_UNKNOWN
 from cxr_ray.storage.folder import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored"

@@ -121,7 +121,7 @@ def measure_shortcut(images: list[np.ndarray]) -> None:
 
 def measure_cost(paths: list[Path]) -> None:
     files = [path.read_bytes() for path in paths]
-    needs = dict.fromkeys(("thumbnails", "borders", "pixels", "embeddings"), True)
+    needs = dict.fromkeys(("thumbnails", "statistics", "pixels", "embeddings"), True)
     rows = [
         {"path": str(path), "digest": hash_bytes(data), **needs}
         for path, data in zip(paths, files, strict=True)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed.split_select NIH_FOLDER
 
-Only the table is needed: the embeddings are made up. So are the scores and borders that time the
+Only the table is needed: the embeddings are made up. So are the scores and statistics that time the
 evaluation and the audit.
 """
 
@@ -21,10 +21,10 @@ from cxr_ray.cohort.splits import fold_numbers, folds_to_arrow, make_folds
 from cxr_ray.evaluation.audit import AuditedImages, audit
 from cxr_ray.evaluation.bootstrap import BootstrapSamples
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.shortcuts import fit_shortcut_probes
+from cxr_ray.evaluation.shortcut_features import fit_shortcut_probes
 from cxr_ray.evaluation.summary import summarise
-from cxr_ray.imaging.border import border_features
 from cxr_ray.imaging.lungs import find_lungs
+from cxr_ray.imaging.statistics import ImageStatistics, image_statistics
 from cxr_ray.stages.catalog import catalog_study, make_cohort
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.tables import to_parquet
@@ -72,11 +72,12 @@ def main(nih: str) -> None:
     summarise(runs, draws, study.classes)
     lap(f"Evaluated {len(runs)} runs with intervals")
 
-    borders = embeddings[
-        :, : len(border_features(np.eye(64, dtype=np.uint8), find_lungs(np.eye(64))))
-    ]
-    features = fit_shortcut_probes(found.images, cohort, borders, fold_numbers(cohort, study.split))
-    audit(AuditedImages(runs, draws), study.classes, found.images, features)
+    width = len(image_statistics(np.eye(64, dtype=np.uint8), find_lungs(np.eye(64))))
+    statistics = ImageStatistics.from_rows(embeddings[:, :width])
+    features = fit_shortcut_probes(
+        found.images, cohort, statistics, fold_numbers(cohort, study.split)
+    )
+    audit(AuditedImages(runs, draws), study.classes, features)
     lap(f"Audited {len(runs)} runs")
 
 

@@ -10,6 +10,7 @@ from cxr_ray.imaging.file_checks import is_dicom
 from cxr_ray.storage.paths import S3Path, is_remote
 
 TAGS = ("PatientID", "PatientAge", "PatientSex", "ViewPosition", "Modality")
+EQUIPMENT_TAGS = ("InstitutionName", "Manufacturer", "ManufacturerModelName")
 DATE_TAGS = ("PatientBirthDate", "StudyDate")
 NOT_RADIOGRAPHS = frozenset({"CT", "MR", "US", "NM", "PT", "MG", "SR", "PR", "KO"})
 HEADER_BYTES = 2**18  # So much is fetched from S3. These tags come long before the pixels.
@@ -30,7 +31,7 @@ def read_dicom_tags(path: str) -> dict[str, str] | None:
             import pydicom
 
             file.seek(0)
-            tags = [*TAGS, *DATE_TAGS]
+            tags = [*TAGS, *DATE_TAGS, *EQUIPMENT_TAGS]
             header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
             return {tag: str(header.get(tag) or "").strip() for tag in tags}
     except Exception:
@@ -49,6 +50,7 @@ def with_tags(record: ImageRecord, tags: Mapping[str, str]) -> ImageRecord:
     birth_date, study_date = (tags.get(tag, "") for tag in DATE_TAGS)
     if not age and birth_date.isdecimal() and study_date.isdecimal():
         age = str((int(study_date) - int(birth_date)) // 10_000)  # The dates are YYYYMMDD.
+    hospital, *scanner = (tags.get(tag, "") for tag in EQUIPMENT_TAGS)
     reason = f"{modality}, not a radiograph" if modality in NOT_RADIOGRAPHS else None
     return record._replace(
         patient=record.patient
@@ -56,5 +58,8 @@ def with_tags(record: ImageRecord, tags: Mapping[str, str]) -> ImageRecord:
         age=parse_age(age) if record.age is None else record.age,
         sex=record.sex or parse_sex(sex),
         view=record.view or parse_view(view),
+        hospital=record.hospital
+        or (None if hospital.lower() in ANONYMOUS else none_if_blank(hospital)),
+        scanner=record.scanner or none_if_blank(" ".join(scanner).strip()),
         excluded=record.excluded or reason,
     )

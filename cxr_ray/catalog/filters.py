@@ -9,6 +9,7 @@ from functools import cache, partial
 
 import pandas as pd
 
+from cxr_ray.catalog.attributes import PREFIX
 from cxr_ray.catalog.findings import NORMAL, Labels, resolve_finding
 from cxr_ray.catalog.records import FILTERED, MISSING, parse_findings, parse_view
 from cxr_ray.errors import InputError, closest_match, parse_at
@@ -96,14 +97,16 @@ def _meets(
     if wanted:
         meets &= images["labels"].map(lambda labels: not wanted.isdisjoint(labels.positive))
     views = tuple(parse_view(view) or view for view in rule.view)
-    for column, allowed in (("view", views), ("age", rule.age), ("severity", rule.severity)):
+    conditions = {"view": views, "age": rule.age, "severity": rule.severity}
+    conditions |= {PREFIX + name: allowed for name, allowed in rule.attributes.items()}
+    for column, allowed in conditions.items():
         if isinstance(allowed, NumberRange):
             meets &= as_numbers(images[column]).between(
                 -math.inf if allowed.min is None else allowed.min,
                 math.inf if allowed.max is None else allowed.max,
             )
         elif allowed:
-            meets &= _is_among(images[column], allowed, f"{setting}.{column}")
+            meets &= _is_among(images[column], allowed, f"{setting}.{column.removeprefix(PREFIX)}")
     return meets
 
 

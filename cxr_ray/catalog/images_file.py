@@ -1,7 +1,8 @@
 """Converting the table of images to and from its form in `images.parquet`.
 
 In memory, the column `labels` holds `Labels`. The file has three columns in its place: `labels` for
-the positive findings, `ruled_out` for the negative ones, and `normal`.
+the positive findings, `ruled_out` for the negative ones, and `normal`. Each of the study's
+attributes follows under its own name.
 """
 
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cxr_ray.catalog.attributes import PREFIX, attribute_columns
 from cxr_ray.catalog.findings import NORMAL, Labels, sort_findings
 from cxr_ray.storage.hashing import hash_values
 
@@ -24,6 +26,7 @@ SCHEMA = pa.schema(
         "view": TEXT,
         "age": pa.float64(),
         **dict.fromkeys(("sex", "severity", "given_role"), TEXT),
+        **dict.fromkeys(("exam", "date", "hospital", "scanner"), TEXT),
         "box": pa.list_(pa.float32()),
         "inverted": pa.bool_(),
         **dict.fromkeys(("digest", "pixel_digest", "duplicate_of"), TEXT),
@@ -50,7 +53,11 @@ def images_to_arrow(images: pd.DataFrame) -> pa.Table:
             return pa.array(images[field.name].to_numpy(object), field.type, from_pandas=True)
         return pa.nulls(len(images), field.type)
 
-    return pa.table([column(field) for field in SCHEMA], schema=SCHEMA)
+    table = pa.table([column(field) for field in SCHEMA], schema=SCHEMA)
+    for name, in_memory in attribute_columns(images).items():
+        in_file = in_memory if name in SCHEMA.names else name
+        table = table.append_column(in_file, column(pa.field(in_memory, TEXT)))
+    return table
 
 
 def images_from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -63,7 +70,13 @@ def images_from_arrow(table: pa.Table) -> pd.DataFrame:
         return Labels(positive, negative if normal is None else negative | {NORMAL})
 
     label_columns = ["labels", "ruled_out", "normal"]
-    images = table.drop_columns(label_columns).to_pandas()
+    for field in SCHEMA:  # A file from an earlier release lacks the later columns.
+        if field.name not in table.column_names:
+            table = table.append_column(field, pa.nulls(len(table), field.type))
+    attributes = {
+        x: PREFIX + x.removeprefix(PREFIX) for x in table.column_names if x not in SCHEMA.names
+    }
+    images = table.drop_columns(label_columns).to_pandas().rename(columns=attributes)
     images["labels"] = list(map(parse, *(_values(table[name]) for name in label_columns)))
     return images
 

@@ -7,6 +7,7 @@ from functools import cache, partial
 import pandas as pd
 
 from cxr_ray.catalog import filters
+from cxr_ray.catalog.attributes import attribute_columns
 from cxr_ray.catalog.findings import (
     VOCABULARY,
     Labels,
@@ -22,6 +23,7 @@ from cxr_ray.storage.paths import as_path, list_remote_files
 from cxr_ray.study.settings import SourceSettings
 
 MAX_SHARE_OF_FILES_LOST = 0.01
+MIN_IMAGES_OF_A_SITE = 10  # A source's smaller hospitals count as one site, under its own name.
 Sources = Mapping[str, SourceSettings]
 
 
@@ -54,6 +56,7 @@ def list_images(
     for name, source in sources.items():
         setting = f"sources.{name}"
         table = pd.DataFrame(records[name], columns=ImageRecord._fields, dtype=object)
+        table = table.join(pd.DataFrame(list(table.pop("attributes")), dtype=object))
         _exclude_unusable(table, records[name])
         rules_out = [resolve_finding(x, names, f"{setting}.rules_out") for x in source.rules_out]
         table["labels"] = table["labels"].map(partial(respell, frozenset(rules_out)))
@@ -65,6 +68,10 @@ def list_images(
         priority = READERS[source.kind or name].priority
         tables.append(table.assign(site=_site_of(name, sources), priority=priority))
     images = pd.concat(tables).sort_values(["image_id", "excluded", "patient"], ignore_index=True)
+    for column in ("hospital", "scanner", *attribute_columns(images).values()):
+        images[column] = _one_spelling(images[column])
+    is_large = images["hospital"].map(images["hospital"].value_counts()) >= MIN_IMAGES_OF_A_SITE
+    images["site"] = images["hospital"].where(is_large, images["site"])
     occurrence = images.groupby("image_id").cumcount() + 1  # A table may list an image twice.
     images.loc[occurrence > 1, "image_id"] += "#" + occurrence[occurrence > 1].astype(str)
     return images
@@ -149,7 +156,14 @@ def _exclude_unusable(table: pd.DataFrame, records: list[ImageRecord]) -> None:
     table["has_frontal_file"] = has_frontal_file
 
 
+def _one_spelling(values: pd.Series) -> pd.Series:
+    """`St Mary` and `st mary` are one value."""
+    distinct = set(values.dropna())
+    spellings = _choose_spellings(distinct)
+    return values.map({value: spellings[spelling_key(value)] for value in distinct}).astype(object)
+
+
 def _choose_spellings(names: set[str]) -> dict[str, str]:
-    """One spelling for each finding, by its key. Mixed case wins over lower and upper case."""
+    """One spelling for each name, by its key. Mixed case wins over lower and upper case."""
     best_last = sorted(names, key=lambda name: (name.isupper(), name.islower(), name), reverse=True)
     return {spelling_key(name): name for name in best_last}

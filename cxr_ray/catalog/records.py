@@ -37,6 +37,11 @@ class ImageRecord(NamedTuple):
     sex: str | None = None
     severity: str | None = None
     given_role: str | None = None
+    exam: str | None = None
+    date: str | None = None  # as YYYY-MM-DD
+    hospital: str | None = None
+    scanner: str | None = None
+    attributes: Mapping[str, str | None] = {}
     # These findings count as unknown, but the source would dispute a copy that claims them.
     doubted: frozenset[str] = frozenset()
     inverted: bool = False  # Bone is dark in the file, and only the source says so.

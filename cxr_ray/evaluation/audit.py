@@ -7,15 +7,20 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.evaluation import shortcuts
+from cxr_ray.evaluation import marks, shortcuts
 from cxr_ray.evaluation.bootstrap import BootstrapSamples, Estimate
 from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.reliability import reliability
-from cxr_ray.evaluation.subgroups import subgroup_attributes, subgroup_table, worst_subgroup
+from cxr_ray.evaluation.shortcut_features import PROBES, ShortcutFeatures
+from cxr_ray.evaluation.subgroups import subgroup_table, worst_subgroup
+from cxr_ray.imaging.scaling import Box
 
 AUDIT_FILES = ("audit", "subgroups", "calibration")  # the names of `AuditTables`' fields as files
 COLUMNS = ["class", "check", "value", "confounded", "ci_low", "ci_high", "detail", "beats_probes"]
+COLUMNS += ["over_limit"]
+MARK = "mark" + shortcuts.WORST_SOURCE
+MARK_BOX = ("mark_left", "mark_top", "mark_right", "mark_bottom")
 SPLIT_BY_IMAGE = "split by image"
 # For each confounded class, its within-site AUROC by run and sample, or None if it may report none.
 ConfoundedAurocs = dict[str, np.ndarray | None]
@@ -30,11 +35,16 @@ class AuditTables(NamedTuple):
         """The confounded classes for which the model is not shown to use the lungs."""
         return set(self.checks.query("confounded and not beats_probes")["class"])
 
+    def mark_boxes(self) -> pd.DataFrame:
+        """For each class that a mark predicts, the columns `MARK_BOX` and the mark's `site`."""
+        rows = self.checks[self.checks["check"].isin(MARK_BOX)]
+        boxes = rows.pivot(index="class", columns="check", values="value").reindex(columns=MARK_BOX)
+        return boxes.assign(site=rows.groupby("class")["detail"].first())
+
     def without_model(self) -> "AuditTables":
         """Only the checks of the probes, which hold even if no model was tested."""
-        of_probes = self.checks[
-            self.checks["check"].str.startswith(("source", "border", "metadata"))
-        ]
+        prefixes = (shortcuts.SOURCE, shortcuts.ATTRIBUTE, *PROBES)
+        of_probes = self.checks[self.checks["check"].str.startswith(prefixes)]
         return AuditTables(
             of_probes.assign(beats_probes=False), self.subgroups[:0], self.calibration[:0]
         )
@@ -58,8 +68,7 @@ class AuditedImages(NamedTuple):
 def audit(
     test: AuditedImages,
     classes: Sequence[str],
-    images: pd.DataFrame,
-    features: shortcuts.ShortcutFeatures,
+    features: ShortcutFeatures,
     *,
     training: AuditedImages | None = None,
     multiclass: bool = False,
@@ -71,41 +80,55 @@ def audit(
     `training` is for a fixed split, whose test set may lack the shortcut that the model learned.
     After a split by image the model has seen its test patients, so beating a probe proves nothing.
     """
-    attributes = subgroup_attributes(images)
     parts = [test, training] if training else [test]
-    strongest = [
-        shortcuts.strongest_shortcuts([part.of_class(column) for part in parts], features)
+    found = [
+        shortcuts.find_shortcuts([part.of_class(column) for part in parts], features)
         for column in range(len(classes))
     ]
     rows, subgroups, calibration = [], {}, {}
     confounded_aurocs: ConfoundedAurocs = {}
-    for column, is_confounded in enumerate(shortcuts.which_are_confounded(strongest, multiclass)):
+    for column, over_limit in enumerate(shortcuts.checks_over_limit(found, multiclass)):
         name = classes[column]
         model = test.of_class(column)
-        aurocs = shortcuts.compare_with_probes(model, features)
-        checks = {"source": strongest[column].site}
-        checks |= {check: Estimate.from_samples(values_RD) for check, values_RD in aurocs.items()}
-        checks["border_worst_source"] = strongest[column].border
-        details = {"border_worst_source": strongest[column].border_site}
-        details["within_source"] = SPLIT_BY_IMAGE if split_by_image else None
-        beats_probes = shortcuts.beats_probes(checks) and not split_by_image
+        is_confounded = bool(over_limit)
+        matched_N = shortcuts.matched_strata(model, features, over_limit)
+        aurocs = shortcuts.compare_with_probes(model, features, matched_N)
+        checks = {check: Estimate.from_samples(values_RD) for check, values_RD in aurocs.items()}
+        details = {"within_source": SPLIT_BY_IMAGE if split_by_image else None}
+        for check, shortcut in found[column].items():
+            checks[check] = shortcut.auroc
+            details[check] = features.site_names.get(shortcut.site)
+        if MARK in over_limit:
+            box = _mark_box(parts, column, features, found[column][MARK].site)
+            checks |= dict(zip(MARK_BOX, map(Estimate, box), strict=True))
+            details |= dict.fromkeys(MARK_BOX, details[MARK])
+        lower_ends = {check: estimate.low for check, estimate in checks.items()}
+        beats_probes = not shortcuts.unbeaten(lower_ends) and not split_by_image
         if is_confounded:
             confounded_aurocs[name] = aurocs["within_source"] if beats_probes else None
 
         calibration[name], calibration_error, brier_score = reliability(model)
         checks |= {"calibration_error": Estimate(calibration_error), "brier": Estimate(brier_score)}
-        # A confounded class's subgroups are judged within sites, or each would repeat the shortcut.
-        strata_N = features.sites_N if is_confounded else np.zeros_like(features.sites_N)
-        subgroups[name] = subgroup_table(model, attributes, strata_N)
+        # A confounded class's subgroups count only matched pairs, or they repeat the shortcut.
+        strata_N = matched_N if is_confounded else np.zeros_like(matched_N)
+        subgroups[name] = subgroup_table(model, features.subgroups, strata_N)
         for figure in ("auroc", "miss_rate"):
             check = f"worst_group_{figure}"
             checks[check], details[check] = worst_subgroup(subgroups[name], figure)
         for check, (value, low, high) in checks.items():
-            rows.append(
-                [name, check, value, is_confounded, low, high, details.get(check), beats_probes]
-            )
+            row = [name, check, value, is_confounded, low, high, details.get(check)]
+            rows.append([*row, beats_probes, check in over_limit])
         on_class()
     by_class = (
         pd.concat(tables, names=["class"]).reset_index(0) for tables in (subgroups, calibration)
     )
     return AuditTables(pd.DataFrame(rows, columns=COLUMNS), *by_class), confounded_aurocs
+
+
+def _mark_box(
+    parts: Sequence[AuditedImages], column: int, features: ShortcutFeatures, site: int | None
+) -> Box:
+    labels_N = np.max([part.of_class(column).labels_N for part in parts], axis=0)
+    return marks.best_window(
+        features.window_ranks_NM, np.where(features.sites_N == site, labels_N, -1)
+    ).box

@@ -1,6 +1,7 @@
-"""Linear probes: how well the border, the metadata or a fixed embedding predicts each class."""
+"""Simple probes: how well some statistics, metadata or a fixed embedding predict each class."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,21 +22,36 @@ class ProbeScores(NamedTuple):
 
 
 def cross_validate_probe(
-    features_ND: np.ndarray, labels_NC: np.ndarray, sites_N: np.ndarray, folds_N: np.ndarray
+    out_of_fold_scores: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    features_ND: np.ndarray,
+    labels_NC: np.ndarray,
+    sites_N: np.ndarray,
+    folds_N: np.ndarray,
 ) -> ProbeScores:
-    pooled_NC = _out_of_fold_scores(features_ND, labels_NC, folds_N)
+    pooled_NC = out_of_fold_scores(features_ND, labels_NC, folds_N)
     within_NC = pooled_NC.copy()
     if len(sites := np.unique(sites_N)) > 1:
         for site in sites:
             rows = sites_N == site
-            within_NC[rows] = _out_of_fold_scores(features_ND[rows], labels_NC[rows], folds_N[rows])
+            within_NC[rows] = out_of_fold_scores(features_ND[rows], labels_NC[rows], folds_N[rows])
     return ProbeScores(pooled_NC, within_NC)
 
 
-def site_prevalence(labels_NC: np.ndarray, sites_N: np.ndarray) -> np.ndarray:
-    """The share of positives at each image's site, which is all that the site says about it."""
-    known = pd.DataFrame(np.where(labels_NC < 0, np.nan, labels_NC))
-    return known.groupby(sites_N).transform("mean").fillna(0).to_numpy()
+def excess_prevalence(
+    labels_NC: np.ndarray, values_N: np.ndarray, sites_N: np.ndarray, folds_N: np.ndarray
+) -> np.ndarray:
+    """The share of positives among the images with the same value, less that in the whole site.
+
+    Only the other folds count. Otherwise a value with few images would give their own labels away.
+    """
+    scores_NC = np.zeros(labels_NC.shape)
+    for fold in np.unique(folds_N):
+        is_test_N = folds_N == fold
+        known = pd.DataFrame(np.where((labels_NC < 0) | is_test_N[:, None], np.nan, labels_NC))
+        with_value = known.groupby([sites_N, values_N]).transform("mean")
+        excess = with_value - known.groupby(sites_N).transform("mean")
+        scores_NC[is_test_N] = excess[is_test_N].fillna(0)
+    return scores_NC
 
 
 def metadata_features(attributes: pd.DataFrame, ages_N: np.ndarray) -> np.ndarray:
@@ -77,7 +93,7 @@ def ridge_scores(
     return scores_TC.round(9)  # Equal features must give exactly equal scores.
 
 
-def _out_of_fold_scores(
+def out_of_fold_ridge(
     features_ND: np.ndarray, labels_NC: np.ndarray, folds_N: np.ndarray
 ) -> np.ndarray:
     features_ND = standardise(features_ND.astype(float))

@@ -3,122 +3,171 @@
 The audit's tables say `source` where this module says site, since most sources are one site.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cxr_ray.cohort.cohort import Cohort
-from cxr_ray.evaluation import probes
 from cxr_ray.evaluation.bootstrap import Estimate
 from cxr_ray.evaluation.class_predictions import EXCLUDED, ClassPredictions
-from cxr_ray.evaluation.subgroups import subgroup_attributes
+from cxr_ray.evaluation.shortcut_features import HIDDEN_SOURCE, PROBES, ShortcutFeatures
 
-# A class is confounded if its site alone, or its border within one site, reaches these AUROCs.
-SITE_LIMIT = 0.75
-BORDER_LIMIT = 0.9
+# The names of checks in audit.csv.
+SOURCE = "source"
+WORST_SOURCE = "_worst_source"  # after the name of a probe
+ATTRIBUTE = "attribute:"  # before the name of an attribute
+WITHIN_ATTRIBUTE = "within:"
+
+# A class is confounded if one of these alone reaches its AUROC. The border's limit is the highest,
+# since it carries true signal too. benchmarks/audit tests them on planted shortcuts.
+SITE_LIMIT = 0.75  # It also holds for the scanner, a hidden source and the study's attributes.
+PROBE_LIMITS = {"border": 0.9, "technique": 0.78, "mark": 0.77}
 # Among exclusive classes, a confounded one is in every other's negatives and lifts their AUROC.
-SITE_LIMIT_BESIDE_A_CONFOUNDED_CLASS = 0.6
-MIN_GROUPS_FOR_BORDER = 5  # With fewer of either label, a probe can reach its limit by luck.
+LIMIT_BESIDE_A_CONFOUNDED_CLASS = 0.6
+# On few images a probe can reach its limit by luck, so its interval must also start at most this
+# far below the limit.
+MAX_SHORTFALL_OF_INTERVAL = 0.15
+MIN_GROUPS_FOR_A_PROBE = 5  # with each label, if no site has the usual number
+# A probe that is over its limit must fall below this once the attributes are matched.
+LIMIT_AFTER_MATCHING = 0.65
 CHANCE = 0.5
+# A model that reads the same thing as a probe, only with less noise, gains a little over it.
+MIN_GAIN = 0.01
 
 
-class ShortcutFeatures(NamedTuple):
-    """What is known of each image without its lungs, and the class scores that this gives."""
+class Shortcut(NamedTuple):
+    """How well one thing alone predicts a class, in the site where it does so best."""
 
-    sites_N: np.ndarray
-    site_names: pd.Series
-    views_N: np.ndarray  # -1 if unknown
-    site_prevalence_NC: np.ndarray
-    border: probes.ProbeScores
-    metadata: probes.ProbeScores
+    auroc: Estimate
+    limit: float
+    site: int | None = None
 
-
-class ShortcutScores(NamedTuple):
-    """The AUROCs of the strongest shortcuts that the data hold for one class."""
-
-    site: Estimate
-    border: Estimate
-    border_site: str | None  # where the border predicts the class best
+    def reaches(self, limit: float) -> bool:
+        value, low, _ = self.auroc
+        is_certain = self.site is None or low >= max(CHANCE, limit - MAX_SHORTFALL_OF_INTERVAL)
+        return value >= limit and is_certain
 
 
-def fit_shortcut_probes(
-    images: pd.DataFrame, cohort: Cohort, borders_ND: np.ndarray, folds_N: np.ndarray
-) -> ShortcutFeatures:
-    attributes = subgroup_attributes(images).drop(columns="severity")
-    metadata_ND = probes.metadata_features(attributes, images["age"].to_numpy(float))
-    return ShortcutFeatures(
-        sites_N=cohort.sites_N,
-        site_names=images["site"].groupby(cohort.sites_N).first(),
-        views_N=pd.factorize(attributes["view"])[0],
-        site_prevalence_NC=probes.site_prevalence(cohort.labels_NC, cohort.sites_N),
-        border=probes.cross_validate_probe(borders_ND, cohort.labels_NC, cohort.sites_N, folds_N),
-        metadata=probes.cross_validate_probe(
-            metadata_ND, cohort.labels_NC, cohort.sites_N, folds_N
-        ),
-    )
-
-
-def strongest_shortcuts(
+def find_shortcuts(
     parts: Sequence[ClassPredictions], features: ShortcutFeatures
-) -> ShortcutScores:
-    """The highest AUROCs in any of these parts of the data, such as the test and training sets."""
-    sites_N = features.sites_N
-    best = ShortcutScores(Estimate(), Estimate(), None)
-    for part in parts:
-        site_RD = part.auroc(np.zeros_like(sites_N), features.site_prevalence_NC[:, part.column])
-        if _is_higher(by_site := Estimate.from_samples(site_RD), best.site):
-            best = best._replace(site=by_site)
-        large_sites_N = part.large_strata(sites_N)
-        if (large_sites_N == EXCLUDED).all():
-            large_sites_N = part.large_strata(sites_N, MIN_GROUPS_FOR_BORDER)
-        for site in np.unique(large_sites_N[large_sites_N != EXCLUDED]):
-            scores_N = features.border.within_site_NC[:, part.column]
-            border_RD = part.auroc(np.where(sites_N == site, 0, EXCLUDED), scores_N)
-            if _is_higher(by_border := Estimate.from_samples(border_RD), best.border):
-                best = best._replace(border=by_border, border_site=features.site_names[site])
-    return best
+) -> dict[str, Shortcut]:
+    """By check, the highest AUROC in any of these parts of the data, such as training and test."""
+    column = parts[0].column
+    pooled_N = np.zeros_like(features.sites_N)
+    # Sick patients get portable films, which differ in technique and carry their own text. That is
+    # no fault of the data, so these checks compare only images of the same view.
+    same_view_N = features.views_N + 1
+
+    by_site = (part.auroc(pooled_N, features.site_prevalence_NC[:, column]) for part in parts)
+    shortcuts = {
+        SOURCE: _highest([Shortcut(Estimate.from_samples(x), SITE_LIMIT) for x in by_site])
+    }
+
+    sites_of_parts = [(part, site) for part in parts for site in _large_sites(part, features)]
+
+    def in_worst_site(scores_NC: np.ndarray, strata_N: np.ndarray, limit: float) -> Shortcut:
+        found = [Shortcut(Estimate(), limit)]
+        for part, site in sites_of_parts:
+            in_site_N = np.where(features.sites_N == site, strata_N, EXCLUDED)
+            auroc = Estimate.from_samples(part.auroc(in_site_N, scores_NC[:, column]))
+            found.append(Shortcut(auroc, limit, site))
+        return _highest(found)
+
+    for probe, limit in PROBE_LIMITS.items():
+        strata_N = pooled_N if probe == "border" else same_view_N
+        scores_NC = features.probes[probe].within_site_NC
+        shortcuts[probe + WORST_SOURCE] = in_worst_site(scores_NC, strata_N, limit)
+    for name, attribute in features.attributes.items():
+        strata_N = same_view_N if name == HIDDEN_SOURCE else pooled_N
+        shortcuts[ATTRIBUTE + name] = in_worst_site(attribute.prevalence_NC, strata_N, SITE_LIMIT)
+    return shortcuts
 
 
-def which_are_confounded(classes: Sequence[ShortcutScores], multiclass: bool) -> list[bool]:
-    site_limit = SITE_LIMIT
-    if multiclass and any(scores.site.value >= SITE_LIMIT for scores in classes):
-        site_limit = SITE_LIMIT_BESIDE_A_CONFOUNDED_CLASS
-    return [x.site.value >= site_limit or x.border.value >= BORDER_LIMIT for x in classes]
+def checks_over_limit(
+    classes: Sequence[Mapping[str, Shortcut]], multiclass: bool
+) -> list[list[str]]:
+    """For each class, the checks that make it confounded."""
+    over_limit = [[check for check, x in found.items() if x.reaches(x.limit)] for found in classes]
+    if not multiclass:
+        return over_limit
+    in_any_class = set().union(*over_limit)
+    lower_limit = LIMIT_BESIDE_A_CONFOUNDED_CLASS
+    return [
+        [check for check, x in found.items() if check in in_any_class and x.reaches(lower_limit)]
+        for found in classes
+    ]
+
+
+def matched_strata(
+    model: ClassPredictions, features: ShortcutFeatures, over_limit: Collection[str]
+) -> np.ndarray:
+    """A number for each set of images that this class's shortcuts cannot tell apart.
+
+    Such images share their site and any attribute that is over its limit. A site in which a probe
+    that is over its limit still predicts the class is `EXCLUDED`. Beating the probe there would
+    prove nothing, since a network can read a mark or the noise better than the probe does.
+    """
+    confounders = [x for name, x in features.attributes.items() if ATTRIBUTE + name in over_limit]
+    matched_N = _combine(features.sites_N, *(attribute.values_N for attribute in confounders))
+    for name, probe in features.probes.items():
+        if name + WORST_SOURCE in over_limit:
+            for site in _large_sites(model, features):
+                in_site_N = np.where(features.sites_N == site, matched_N, EXCLUDED)
+                auroc_RD = model.auroc(in_site_N, probe.within_site_NC[:, model.column])
+                if Estimate.from_samples(auroc_RD).value >= LIMIT_AFTER_MATCHING:
+                    matched_N = np.where(features.sites_N == site, EXCLUDED, matched_N)
+    return matched_N
 
 
 def compare_with_probes(
-    model: ClassPredictions, features: ShortcutFeatures
+    model: ClassPredictions, features: ShortcutFeatures, matched_N: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The AUROCs of the model and the probes for each run and sample, named as in audit.csv."""
-    sites_N = features.sites_N
-    pooled_N = np.zeros_like(sites_N)
-    within_site_N = model.large_strata(sites_N)
-    site_and_view_N = features.views_N * (sites_N.max() + 1) + sites_N
-    within_view_N = model.large_strata(np.where(features.views_N < 0, EXCLUDED, site_and_view_N))
-
-    within_RD = model.auroc(within_site_N)
-    border_RD = model.auroc(within_site_N, features.border.within_site_NC[:, model.column])
-    metadata_RD = model.auroc(within_site_N, features.metadata.within_site_NC[:, model.column])
-    return {
+    pooled_N = np.zeros_like(matched_N)
+    within_N = model.large_strata(matched_N)
+    same_view_N = np.where(
+        (features.views_N < 0) | (matched_N == EXCLUDED),
+        EXCLUDED,
+        _combine(matched_N, features.views_N),
+    )
+    aurocs = {
         "pooled": model.auroc(pooled_N),
-        "border": model.auroc(pooled_N, features.border.pooled_NC[:, model.column]),
-        "metadata": model.auroc(pooled_N, features.metadata.pooled_NC[:, model.column]),
-        "within_source": within_RD,
-        "within_source_view": model.auroc(within_view_N),
-        "border_within_source": border_RD,
-        "metadata_within_source": metadata_RD,
-        "gain_over_border": within_RD - border_RD,
-        "gain_over_metadata": within_RD - metadata_RD,
+        "within_source": model.auroc(within_N),
+        "within_source_view": model.auroc(model.large_strata(same_view_N)),
     }
+    for name, probe in features.probes.items():
+        probe_RD = model.auroc(within_N, probe.within_site_NC[:, model.column])
+        aurocs[name] = model.auroc(pooled_N, probe.pooled_NC[:, model.column])
+        aurocs[f"{name}_within_source"] = probe_RD
+        aurocs[f"gain_over_{name}"] = aurocs["within_source"] - probe_RD
+    for name, attribute in features.attributes.items():
+        same_value_N = _combine(features.sites_N, attribute.values_N)
+        aurocs[WITHIN_ATTRIBUTE + name] = model.auroc(model.large_strata(same_value_N))
+    return aurocs
 
 
-def beats_probes(checks: dict[str, Estimate]) -> bool:
-    """The model must beat chance too, since on few images a probe can fall below that."""
-    has_gains = checks["gain_over_border"].low > 0 and checks["gain_over_metadata"].low > 0
-    return has_gains and checks["within_source"].low > CHANCE
+def unbeaten(lower_ends: Mapping[str, float]) -> list[str]:
+    """The probes that the model does not clearly beat, given where each check's interval starts.
+
+    It must beat `chance` too, since on few images a probe can fall below that.
+    """
+    names = [name for name in PROBES if not lower_ends.get(f"gain_over_{name}", 1) > MIN_GAIN]
+    return names if lower_ends["within_source"] > CHANCE else [*names, "chance"]
 
 
-def _is_higher(estimate: Estimate, best: Estimate) -> bool:
-    return bool(estimate.value > np.nan_to_num(best.value, nan=-1))
+def _large_sites(part: ClassPredictions, features: ShortcutFeatures) -> list[int]:
+    large_N = part.large_strata(features.sites_N)
+    if (large_N == EXCLUDED).all():
+        large_N = part.large_strata(features.sites_N, MIN_GROUPS_FOR_A_PROBE)
+    return np.unique(large_N[large_N != EXCLUDED]).tolist()
+
+
+def _highest(shortcuts: Sequence[Shortcut]) -> Shortcut:
+    """One that reaches its limit goes before a higher one from a few images."""
+    return max(shortcuts, key=lambda x: (x.reaches(x.limit), np.nan_to_num(x.auroc.value, nan=-1)))
+
+
+def _combine(*keys: np.ndarray) -> np.ndarray:
+    """A number for each combination of the keys' values."""
+    return pd.DataFrame(dict(enumerate(keys))).groupby(list(range(len(keys)))).ngroup().to_numpy()

@@ -1,17 +1,19 @@
-"""A class's figures by sex, age band, view, site and severity."""
+"""A class's figures by sex, age band, view, site, severity, scanner and the study's attributes."""
 
 import numpy as np
 import pandas as pd
 
+from cxr_ray.catalog.attributes import attribute_columns
 from cxr_ray.catalog.filters import as_numbers
 from cxr_ray.evaluation.bootstrap import Estimate
 from cxr_ray.evaluation.class_predictions import EXCLUDED, MIN_GROUPS, ClassPredictions, LabelCounts
 
 AGE_BANDS = {"under 18": 0, "18–39": 18, "40–59": 40, "60–79": 60, "80 and over": 80}
 UNKNOWN = "unknown"
+PATIENT_ATTRIBUTES = ("sex", "age", "view", "severity")
 MIN_GROUPS_WITH_A_VALUE = 5
 MAX_VALUES = 20
-SEVERITY_BANDS = 3
+NUMBER_BANDS = 3
 FIGURES = ("auroc", "miss_rate", "false_alarm_rate")
 COLUMN_TYPES = {
     **dict.fromkeys(("attribute", "subgroup"), str),
@@ -24,7 +26,9 @@ COLUMN_TYPES = {
 def subgroup_attributes(images: pd.DataFrame) -> pd.DataFrame:
     """A column for each attribute, with each image's subgroup. Null is unknown."""
     age_edges = [*AGE_BANDS.values(), np.inf]
-    severity = images["severity"].astype(object).groupby(images["site"]).transform(_severity_bands)
+    severity = (
+        images["severity"].astype(object).groupby(images["site"]).transform(_bands_of_numbers)
+    )
     columns = {
         "sex": _merge_rare_values(images["sex"], images["group"]),
         "age": pd.cut(images["age"].astype(float), age_edges, right=False, labels=list(AGE_BANDS)),
@@ -32,6 +36,16 @@ def subgroup_attributes(images: pd.DataFrame) -> pd.DataFrame:
         "source": images["site"],
         "severity": _merge_rare_values(severity, images["group"]),
     }
+    if images["hospital"].notna().any():
+        columns["source"] = images["source"]
+        columns["site"] = _merge_rare_values(images["site"], images["group"])
+    if images["scanner"].notna().any():
+        columns["scanner"] = _merge_rare_values(images["scanner"], images["group"])
+    for name, column in attribute_columns(images).items():
+        values = images[column].astype(object)
+        if values.nunique() > MAX_VALUES:
+            values = _bands_of_numbers(values)
+        columns[column if name in columns else name] = _merge_rare_values(values, images["group"])
     return pd.DataFrame(columns)
 
 
@@ -88,12 +102,12 @@ def _sorted_values(values: pd.Series) -> list[str]:
     return list(names[starts.sort_values(kind="stable").index])
 
 
-def _severity_bands(values: pd.Series) -> pd.Series:
-    """Numeric severity scores are grouped into tertiles within each site. Named grades stay."""
+def _bands_of_numbers(values: pd.Series) -> pd.Series:
+    """Numbers with many different values are grouped into tertiles. Names and codes stay."""
     scores = as_numbers(values)
-    if scores.count() < values.count() or scores.nunique() <= 2 * SEVERITY_BANDS:
+    if scores.count() < values.count() or scores.nunique() <= 2 * NUMBER_BANDS:
         return values
-    return quantile_bands(scores, SEVERITY_BANDS)
+    return quantile_bands(scores, NUMBER_BANDS)
 
 
 def _merge_rare_values(values: pd.Series, groups: pd.Series) -> pd.Series:

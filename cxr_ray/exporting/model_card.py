@@ -1,5 +1,6 @@
 """Gathering what a run folder knows about its models, for their model card."""
 
+from cxr_ray.catalog.listing import used_images
 from cxr_ray.cohort.splits import folds_from_arrow
 from cxr_ray.errors import InputError
 from cxr_ray.finished.models import TrainedModels
@@ -7,7 +8,7 @@ from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.report.methods import describe_design, training_methods
 from cxr_ray.report.model_card import StudyEvidence, render_model_card
 from cxr_ray.report.notes import data_notes, split_notes
-from cxr_ray.report.verdict import make_verdict
+from cxr_ray.report.verdict import make_verdict, warn_of_split_by_image
 from cxr_ray.stages.catalog import make_cohort
 from cxr_ray.storage.tables import from_parquet
 from cxr_ray.study.layout import SPLITS
@@ -32,6 +33,5 @@ def _gather_evidence(finished: FinishedStudy) -> StudyEvidence:
         *data_notes(study, images),
     ]
     methods = training_methods(study, images, finished.runs)
-    return StudyEvidence(
-        study, images, make_verdict(metrics, audit), notes, methods, metrics, audit
-    )
+    verdict = warn_of_split_by_image(make_verdict(metrics, audit), study, used_images(images))
+    return StudyEvidence(study, images, verdict, notes, methods, metrics, audit)

@@ -13,7 +13,7 @@ from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.imaging.lungs import LOCATORS
 from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.model_file import ModelMetadata, read_metadata, tensor_checksum
-from cxr_ray.report.verdict import AUDIT_UNKNOWN, cautions
+from cxr_ray.report.cautions import AUDIT_UNKNOWN, cautions
 from cxr_ray.storage.folder import FORMAT_VERSION, Folder
 from cxr_ray.storage.paths import PathLike, absolute, as_path
 from cxr_ray.study.layout import STATE

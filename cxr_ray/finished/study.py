@@ -11,7 +11,7 @@ from cxr_ray.evaluation.audit import AUDIT_FILES, AuditTables
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.tables import from_parquet
 from cxr_ray.study import layout
-from cxr_ray.study.old_formats import stored_study, upgrade_run
+from cxr_ray.study.old_formats import stored_study, upgrade_audit, upgrade_run
 
 
 class Evaluation(NamedTuple):
@@ -31,6 +31,8 @@ def read_evaluation(read: Callable[[str], bytes | None]) -> Evaluation:
     for name in ("metrics", "fold_metrics", *AUDIT_FILES):
         if data := read(typed_table_file(name)):
             tables[name] = from_parquet(data).to_pandas()
+    if "audit" in tables:
+        tables["audit"] = upgrade_audit(tables["audit"])
     audit = AuditTables(*map(tables.get, AUDIT_FILES)) if "audit" in tables else None
     return Evaluation(tables.get("metrics"), tables.get("fold_metrics"), audit)
 

@@ -11,7 +11,6 @@ from cxr_ray.imaging.lungs import Lungs
 from cxr_ray.imaging.markers import lung_field_mask
 from cxr_ray.imaging.scaling import to_square
 
-BORDER_FEATURES_VERSION = 1  # Raise it when the features change, so that cached ones are not used.
 GRID_SIZE = 10  # cells across the image
 CELL_SIZE = 16  # pixels across a cell
 IS_BORDER_CELL = np.pad(np.zeros((GRID_SIZE - 2, GRID_SIZE - 2), bool), 1, constant_values=True)
@@ -47,4 +46,4 @@ def border_features(image: np.ndarray, lungs: Lungs) -> np.ndarray:
     histogram = np.bincount(cells_KHW[~np.isnan(cells_KHW)].astype(np.uint8) // 16, minlength=16)
     shares = histogram / max(histogram.sum(), 1)
     parts = [statistics_MK, np.sort(statistics_MK)[:, RANKS], np.sqrt(shares)]
-    return np.concatenate(parts, axis=None).astype(np.float16)
+    return np.concatenate(parts, axis=None)

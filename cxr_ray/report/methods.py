@@ -8,7 +8,7 @@ from cxr_ray import __version__
 from cxr_ray.catalog.listing import used_images
 from cxr_ray.catalog.records import DUPLICATE, NOT_SAMPLED
 from cxr_ray.evaluation.bootstrap import SAMPLE_COUNT
-from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, SITE_LIMIT
+from cxr_ray.evaluation.shortcuts import MIN_GAIN, PROBE_LIMITS, SITE_LIMIT
 from cxr_ray.recipes import Phase
 from cxr_ray.report.tables import count_of, join_words
 from cxr_ray.storage.folder import Manifest
@@ -20,15 +20,17 @@ AUGMENTATION_NAMES = {"degrees": "rotation", "flip": "flips", "shift": "shifts"}
 BASELINE_NAMES = {"random": "at random", "kcenter": "by k-center", "herding": "by herding"}
 METRICS_METHODS = (
     "Metrics were computed for each run and then averaged, with unknown labels left out. 95% "
-    f"intervals come from {SAMPLE_COUNT:,} bootstrap resamplings of the test patients."
+    f"intervals come from {SAMPLE_COUNT:,} bootstrap resamplings of the test {{}}."
 )
 AUDIT_METHODS = (
-    "To test for shortcuts, cross-validated linear probes predicted each class from the image's "
-    "border with the lungs hidden, and from source, view, age and sex. A class counted as "
-    f"confounded if its source alone gave an AUROC of at least {SITE_LIMIT}, or its border "
-    f"at least {BORDER_LIMIT} within a source. For such a class we report the AUROC over pairs "
-    "from the same source, and only if the paired intervals of its gains over both probes "
-    "lay above 0."
+    "To test for shortcuts, cross-validated probes predicted each class from the image's border "
+    "with the lungs hidden, from its technical statistics, from the sharp edges in any one place, "
+    "and from its metadata. A class counted as confounded if its source, scanner or another "
+    f"attribute alone gave an AUROC of at least {SITE_LIMIT}, or if within a source the border "
+    f"gave {PROBE_LIMITS['border']}, the technical statistics {PROBE_LIMITS['technique']} or the "
+    f"edges {PROBE_LIMITS['mark']}. For such a class we report the AUROC over pairs that those "
+    "shortcuts cannot tell apart, and only if the paired intervals of its gains over all the "
+    f"probes lay above {MIN_GAIN}."
 )
 
 
@@ -55,13 +57,14 @@ def describe_threshold(select: SelectSettings) -> str:
 
 def training_methods(study: Study, images: pd.DataFrame, runs: Sequence[Manifest]) -> str:
     """`runs` are the manifests of the training runs."""
-    validation = f"{study.split.val:.1%} of the training data served for validation"
-    if study.split.kind == "given":
-        validation += " where a source had no validation part"
+    validation = f"A stratified {study.split.val:.1%} of the training data served for validation."
+    if study.split.kind == "given" and (used_images(images)["given_role"] == "val").any():
+        validation = "The sources' own validation images were used."
     sentences = [
         _data_and_preprocessing(study, images),
         f"We trained {count_of(study.run_count, 'model')}, with {_describe_split(study, images)}.",
-        f"Splits were stratified, and {validation}.",
+        *(["The folds were stratified."] if study.split.kind == "folds" else []),
+        validation,
         *_selection(study.select),
         *_training(study, runs),
     ]
@@ -70,17 +73,29 @@ def training_methods(study: Study, images: pd.DataFrame, runs: Sequence[Manifest
     return " ".join(sentences)
 
 
-def external_test_methods(study: Study, images: pd.DataFrame, models: int) -> str:
+def external_test_methods(
+    study: Study, images: pd.DataFrame, models: int, is_complete: bool
+) -> str:
+    """`is_complete` is false if some of what the models saw could not be checked."""
+    extent = "" if is_complete else ", as far as they could be identified"
     return (
         f"{_data_and_preprocessing(study, images)} The {models} finished {_network_name(study)} "
         "models of an earlier study were applied unchanged, with their probabilities averaged and "
         "their thresholds frozen. Patients and duplicate images from that study's training were "
-        "left out."
+        f"left out{extent}."
     )
 
 
-def analysis_methods(study: Study, has_test_set: bool) -> str:
-    sentences = [METRICS_METHODS] if has_test_set else []
+def analysis_methods(study: Study, images: pd.DataFrame, has_test_set: bool) -> str:
+    has_id = used_images(images)["patient"].notna()
+    unit = (
+        "patients"
+        if has_id.all()
+        else "patients, or images without one"
+        if has_id.any()
+        else "images"
+    )
+    sentences = [METRICS_METHODS.format(unit)] if has_test_set else []
     if has_test_set and study.audit.enabled:
         sentences.append(AUDIT_METHODS)
     return " ".join([*sentences, f"The analysis used cxr-ray {__version__}."])
@@ -118,7 +133,7 @@ def _data_and_preprocessing(study: Study, images: pd.DataFrame) -> str:
         whose += f", and {anonymous:,} of them without a patient id"
     reasons = images["excluded"].dropna()
     text = (
-        f"We used {len(used):,} frontal chest radiographs ({sources}) {whose}, for a "
+        f"We used {len(used):,} chest radiographs ({sources}) {whose}, for a "
         f"{study.task.kind} task with {count_of(len(study.classes), 'class')}. Of {len(images):,} "
         f"listed images, {len(reasons):,} were left out, {(reasons == DUPLICATE).sum():,} of them "
         "as duplicates."

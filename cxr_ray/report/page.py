@@ -26,7 +26,8 @@ LIMITS = {
     "samples": bootstrap.SAMPLE_COUNT,
     "groups": class_predictions.MIN_GROUPS,
     "source": shortcuts.SITE_LIMIT,
-    "border": shortcuts.BORDER_LIMIT,
+    "gain": shortcuts.MIN_GAIN,
+    **shortcuts.PROBE_LIMITS,
 }
 
 
@@ -51,6 +52,7 @@ class Gallery(NamedTuple):
 
     cases: dict[str, list[TileRow]]  # by class
     selection: dict[str, list[TileRow]]  # by class
+    marks: dict[str, list[TileRow]]  # by class
     cleaning: list[TileRow]
     duplicates: list[tuple[str, str]]  # the copy, and the image that stays
 

@@ -144,7 +144,7 @@ def objective_notes(
         start = (
             "The search may reward a shortcut for" if only_shortcuts else "The objective leaves out"
         )
-        notes.append(f"{start} {join_words(with_shortcut)}: the border alone predicts it.")
+        notes.append(f"{start} {join_words(with_shortcut)}: a shortcut alone predicts it.")
     return notes
 
 

@@ -11,6 +11,7 @@ from cxr_ray.evaluation.metrics import METRICS
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.summary import MEAN, POOLED, TOP1
 
+MAX_NAMES = 12
 UNDEFINED = "undefined"
 DASH = "–"
 NO_CLASS = "None of these"
@@ -76,6 +77,17 @@ def confusion_matrix(
 def join_words(items: Sequence[str]) -> str:
     """For example, `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def join_names(names: Sequence[str]) -> str:
+    """Like `join_words`, but a long list ends in `3 more`."""
+    if len(names) > MAX_NAMES:
+        names = [*names[:MAX_NAMES], f"{len(names) - MAX_NAMES} more"]
+    return join_words(names)
+
+
+def with_interval(value: float, row: pd.Series) -> str:
+    return f"{value:.2f} ({row['ci_low']:.2f}–{row['ci_high']:.2f})"
 
 
 def count_of(number: int, noun: str) -> str:

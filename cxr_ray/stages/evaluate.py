@@ -20,23 +20,24 @@ from cxr_ray.evaluation.audit import (
 )
 from cxr_ray.evaluation.bootstrap import BootstrapSamples
 from cxr_ray.evaluation.predictions import Predictions, predictions_from_parquet
-from cxr_ray.evaluation.shortcuts import fit_shortcut_probes
+from cxr_ray.evaluation.shortcut_features import fit_shortcut_probes
 from cxr_ray.evaluation.summary import NO_METRICS, summarise
 from cxr_ray.finished.study import Evaluation, read_evaluation, typed_table_file
-from cxr_ray.imaging.border import BORDER_FEATURES_VERSION
+from cxr_ray.imaging.statistics import STATISTICS_VERSION, ImageStatistics
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.storage.tables import to_csv, to_parquet
 from cxr_ray.study.layout import PREDICTIONS
 
 EVALUATE = Stage(
-    "evaluate", version=1, settings=("task", "split", "audit"), after=("prepare", "train")
+    "evaluate", version=2, settings=("task", "split", "audit"), after=("prepare", "train")
 )
 
 
 def evaluate_predictions(context: Context, prepared: PreparedImages) -> Evaluation:
     # The stage is cheap, so each release runs it again, in case a metric was corrected.
-    inputs = [__version__, BORDER_FEATURES_VERSION]
+    # It reads more of the images' table than the later stages do, so it follows that key too.
+    inputs = [__version__, STATISTICS_VERSION, context.folder.current["prepare"]["key"]]
     files = run_stage(context, EVALUATE, partial(_make, context, prepared), inputs)["files"]
     return read_evaluation(
         lambda file: context.folder.read(EVALUATE.name, file) if file in files else None
@@ -89,16 +90,17 @@ def _audit(
     if test and study.split.is_given:
         training_rows = np.flatnonzero(cohort.given_roles_N != Role.test)
         training = AuditedImages.for_probes(cohort, training_rows, study.split.seed)
-    borders_ND = prepared.load_cache().borders.get(prepared.digests)[:]
+    statistics = ImageStatistics.from_rows(
+        prepared.load_cache().statistics.get(prepared.digests)[:]
+    )
     with context.terminal.progress("Auditing", 2 * len(study.classes)) as bar:
         features = fit_shortcut_probes(
-            prepared.used, cohort, borders_ND, fold_numbers(cohort, study.split)
+            prepared.used, cohort, statistics, fold_numbers(cohort, study.split)
         )
         bar.advance(len(study.classes))
         tables, confounded = audit(
             test or AuditedImages.for_probes(cohort, np.arange(len(cohort)), study.split.seed),
             study.classes,
-            prepared.used,
             features,
             training=training,
             multiclass=study.task.kind == "multiclass",

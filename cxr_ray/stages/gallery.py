@@ -1,9 +1,9 @@
 """Choosing the images that the report shows, and getting their heat maps and nearest neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from cxr_ray.cluster.calls import iterate_in_worker
 from cxr_ray.cohort.similarity import nearest_rows
+from cxr_ray.evaluation.audit import AuditTables
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.finished.models import open_models
 from cxr_ray.imaging.heat_maps import overlay, to_image_size
@@ -25,10 +26,11 @@ from cxr_ray.storage.array_cache import CachedArrays
 MAX_CLASSES = 20  # This keeps the page well under 15 MB.
 CASES_OF_EACH_OUTCOME = 2
 CLEANING_EXAMPLES = 6
+MARK_EXAMPLES = 3
 MAX_DUPLICATES = 200
 OUTCOMES = {"Found": (1, True), "Missed": (1, False), "False alarm": (0, True)}  # label, prediction
 LABEL_NAMES = {1: "positive", 0: "negative", -1: "unknown"}
-CROP_COLOUR = (0, 200, 255)
+OUTLINE_COLOUR = (0, 200, 255)
 
 
 class Case(NamedTuple):
@@ -47,7 +49,11 @@ class GalleryBuilder:
         self._pixels = prepared.load_cache().pixels.get(prepared.digests)
 
     def build(
-        self, runs: list[Predictions], classes: dict[str, int], selection: dict[str, pd.DataFrame]
+        self,
+        runs: list[Predictions],
+        classes: dict[str, int],
+        selection: dict[str, pd.DataFrame],
+        audit: AuditTables | None,
     ) -> Gallery:
         copies = self._prepared.images.dropna(subset="duplicate_of")[:MAX_DUPLICATES]
         cases = [
@@ -61,6 +67,7 @@ class GalleryBuilder:
                 name: self._selection_tiles(selection[name])
                 for name in islice(selection, MAX_CLASSES)
             },
+            marks=self._mark_tiles(audit.mark_boxes()[:MAX_CLASSES]) if audit else {},
             cleaning=self._cleaning_tiles(),
             duplicates=list(zip(copies["image_id"], copies["duplicate_of"], strict=True)),
         )
@@ -88,12 +95,21 @@ class GalleryBuilder:
         rank_in_source = shuffled.groupby("source").cumcount().sort_values(kind="stable")
         tiles = []
         for image in shuffled.loc[rank_in_source.index[:CLEANING_EXAMPLES]].itertuples():
-            before = to_square(read_listed_file(image.path, image.digest), TILE_SIZE)
-            before = cv2.cvtColor(before, cv2.COLOR_GRAY2BGR)
-            x0, y0, x1, y1 = np.rint(image.box * (TILE_SIZE - 1)).astype(int).tolist()
-            cv2.rectangle(before, (x0, y0), (x1, y1), CROP_COLOUR)
             after = self._tile(image.Index, "After")._replace(image_id="")
-            tiles.append([Tile(before, "Before", image.image_id), after])
+            tiles.append([_outlined_tile(image, image.box, "Before"), after])
+        return tiles
+
+    def _mark_tiles(self, boxes: pd.DataFrame) -> dict[str, list[TileRow]]:
+        """For each class that a mark predicts, whole images with and without that class."""
+        shuffled = self._prepared.used.sample(frac=1, random_state=0)
+        tiles: dict[str, list[TileRow]] = {}
+        for name, *box, site in boxes.itertuples():
+            labels_N = self._prepared.cohort.labels_NC[:, self._context.study.classes.index(name)]
+            for label in (1, 0):
+                images = shuffled[(shuffled["site"] == site) & (labels_N[shuffled.index] == label)]
+                examples = images.drop_duplicates("group")[:MARK_EXAMPLES].itertuples()
+                title = LABEL_NAMES[label].capitalize()
+                tiles.setdefault(name, []).append([_outlined_tile(x, box, title) for x in examples])
         return tiles
 
     def _choose_cases(self, runs: list[Predictions], column: int) -> Iterator[Case]:
@@ -157,6 +173,15 @@ class GalleryBuilder:
                     iterate_in_worker(cluster, _neighbours, embeddings, to_match, use_gpu=False)
                 )
             return heat_maps.result(), neighbours
+
+
+def _outlined_tile(image: Any, box: Sequence[float], title: str) -> Tile:
+    """The whole image of a row in the table of images, with a rectangle drawn on it."""
+    pixels = to_square(read_listed_file(image.path, image.digest), TILE_SIZE)
+    pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+    x0, y0, x1, y1 = np.rint(np.multiply(box, TILE_SIZE - 1)).astype(int).tolist()
+    cv2.rectangle(pixels, (x0, y0), (x1, y1), OUTLINE_COLOUR)
+    return Tile(pixels, title, image.image_id)
 
 
 def _heat_maps(

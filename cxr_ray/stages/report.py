@@ -20,7 +20,7 @@ from cxr_ray.stages.score_source import ScoreSource
 from cxr_ray.study import layout
 
 REPORT = Stage(
-    "report", version=1, settings=("description", "report"), after=("select", "evaluate")
+    "report", version=2, settings=("description", "report"), after=("select", "evaluate")
 )
 MAX_CLASSES_WITH_PLOTS = 40
 
@@ -31,20 +31,20 @@ def write_report(
     study, terminal = context.study, context.terminal
     notes = source.notes + data_notes(study, prepared.images)
     verdict = make_verdict(evaluation.metrics, evaluation.audit, source.inherited_cautions)
-    if study.split.kind in ("folds", "given", "rest") and prepared.used["patient"].isna().all():
-        verdict = warn_of_split_by_image(verdict)
+    verdict = warn_of_split_by_image(verdict, study, prepared.used)
 
     def make() -> StageOutput:
         predictions = read_predictions(context, prepared)
         classes = _largest_classes(context, prepared)
         selection = _selection_by_class(context, prepared, source.folds[0]) if source.folds else {}
+        analysis = methods.analysis_methods(study, prepared.images, bool(predictions))
         page = ReportPage(
             study=study,
             images=prepared.images,
             design=source.design,
             notes=notes,
             verdict=verdict,
-            methods=f"{source.methods} {methods.analysis_methods(study, bool(predictions))}",
+            methods=f"{source.methods} {analysis}",
             classes=classes,
             **evaluation._asdict(),
             predictions=predictions,
@@ -58,7 +58,7 @@ def write_report(
         files = {layout.REPORT: page.render().encode()}
         if study.report.images:
             builder = GalleryBuilder(context, prepared, source)
-            gallery = builder.build(predictions, classes, selection)
+            gallery = builder.build(predictions, classes, selection, evaluation.audit)
             files[layout.CASES] = gallery.render(study.description).encode()
         return StageOutput(files)
 

@@ -50,10 +50,13 @@ def from_finished_models(
     context: Context, prepared: PreparedImages, models: TrainedModels
 ) -> ScoreSource:
     seen = prepared.images["excluded"].isin(SEEN_REASONS).sum()
+    notes = context.folder.current[PREPARE.name]["notes"]
     return ScoreSource(
         design=methods.describe_external_test(len(models.paths), len(prepared.used), seen),
-        methods=methods.external_test_methods(context.study, prepared.images, len(models.paths)),
-        notes=context.folder.current[PREPARE.name]["notes"],
+        methods=methods.external_test_methods(
+            context.study, prepared.images, len(models.paths), is_complete=not notes
+        ),
+        notes=notes,
         model_paths={RunId(): models.paths},
         inherited_cautions=models.read_cautions(),
     )

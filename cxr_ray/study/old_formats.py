@@ -6,6 +6,8 @@ command continues in it.
 
 from typing import Any
 
+import pandas as pd
+
 from cxr_ray.storage.folder import Manifest
 from cxr_ray.study.settings import Study
 
@@ -28,3 +30,13 @@ def upgrade_model_metadata(metadata: dict[str, Any]) -> Any:
 
 def upgrade_run(manifest: Manifest) -> Manifest:
     return {"within_sources": False, "calibrated": manifest["format"] > 1} | manifest
+
+
+def upgrade_audit(checks: pd.DataFrame) -> pd.DataFrame:
+    """An older audit does not say whether the source or the border was over its limit."""
+    if "over_limit" in checks:
+        return checks
+    by_border = (checks["check"] == "border_worst_source") & (checks["value"] >= 0.9)
+    has_no_other_cause = ~by_border.groupby(checks["class"]).transform("any")
+    by_source = (checks["check"] == "source") & ((checks["value"] >= 0.75) | has_no_other_cause)
+    return checks.assign(over_limit=checks["confounded"] & (by_border | by_source))

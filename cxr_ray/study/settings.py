@@ -18,7 +18,7 @@ MAX_TRIALS = 100_000
 RECIPE_SETTINGS = {"epochs", "learning_rate", "batch_size", "frozen_stages", "grow_from"}
 
 
-def _as_list(value: object) -> object:
+def _as_list(value: object) -> Any:
     """One value stands for a list of one."""
     if value is None:
         return ()
@@ -26,11 +26,15 @@ def _as_list(value: object) -> object:
 
 
 # A list of names. One name alone is accepted too.
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Names = Annotated[
+    tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], BeforeValidator(_as_list)
+]
 Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
-TableColumn = Literal["path", "labels", "patient", "view", "age", "sex", "severity", "split"]
+TableColumn = Literal[
+    "path", "labels", "patient", "view", "age", "sex", "severity", "split", "site", "scanner"
+]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -69,6 +73,8 @@ class FilterRule(Section):
     """In years, as `{min: 18, max: 65}`. Both ends count, and either may be absent."""
     severity: NamesOrRange = ()
     """Names such as `[MILD, MODERATE]`, or a range of scores."""
+    attributes: dict[str, NamesOrRange] = {}
+    """The same for the source's `attributes`. A rule may also name them directly: `{Ward: ICU}`."""
     relabel: str | None = Field(default=None, min_length=1)
     """Replace the labels of the matching images with this class."""
 
@@ -86,6 +92,8 @@ class SourceSettings(Section):
     """For `table`: the columns that are findings. By default, every column of 1 and 0."""
     columns: dict[TableColumn, str] = {}
     """For `table`: the headings that are not recognised by themselves, as `{patient: Case No}`."""
+    attributes: Names = ()
+    """For `table`: more columns to keep, for filters, subgroups and the audit."""
     label: str | None = None
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
@@ -96,6 +104,27 @@ class SourceSettings(Section):
     """A rule, or a list of them. An image is used if it meets every condition of one rule."""
     relabel: dict[str, str] = {}
     """New names for findings, as `{old: new}`. Several may share one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _move_attributes_of_rules(cls, values: Any) -> Any:
+        """`filter: {Ward: ICU}` is short for `filter: {attributes: {Ward: ICU}}`."""
+        if not isinstance(values, dict) or not values.get("attributes"):
+            return values
+        names = [x for x in _as_list(values["attributes"]) if str(x) not in FilterRule.model_fields]
+        rules = []
+        for rule in _as_list(values.get("filter")):
+            if isinstance(rule, dict) and (named := {x: rule[x] for x in rule if x in names}):
+                rule = {x: rule[x] for x in rule if x not in named} | {"attributes": named}
+            rules.append(rule)
+        return values | {"filter": rules}
+
+    @model_validator(mode="after")
+    def _check_attributes_of_rules(self) -> Self:
+        for name in (name for rule in self.filter for name in rule.attributes):
+            if name not in self.attributes:
+                raise ValueError(f"the filter names {name!r}; add it to the source's `attributes`")
+        return self
 
     @field_validator("patient_pattern")
     @classmethod

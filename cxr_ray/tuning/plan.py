@@ -15,8 +15,10 @@ from cxr_ray.errors import InputError
 from cxr_ray.evaluation.bootstrap import BootstrapSamples
 from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.shortcuts import BORDER_LIMIT, fit_shortcut_probes, strongest_shortcuts
+from cxr_ray.evaluation.shortcut_features import fit_shortcut_probes
+from cxr_ray.evaluation.shortcuts import SOURCE, checks_over_limit, find_shortcuts
 from cxr_ray.evaluation.within_site import MIN_GROUPS_IN_A_SITE, WithinSiteStrata
+from cxr_ray.imaging.statistics import ImageStatistics
 from cxr_ray.report.search import objective_notes
 from cxr_ray.stages.catalog import settle_defaults
 from cxr_ray.stages.preparing.preparer import ImagePreparer
@@ -110,8 +112,8 @@ def make_plan(
     images = prepared.used.iloc[rows].reset_index(drop=True)
     digests = tuple(images["digest"])
     folds_N = fold_numbers(cohort, SplitSettings(folds=FOLDS, seed=study.split.seed))
-    borders_ND = prepared.load_cache().borders.get(digests)[:]
-    metric, notes = _choose_metric(study, cohort, images, folds_N, borders_ND)
+    statistics = ImageStatistics.from_rows(prepared.load_cache().statistics.get(digests)[:])
+    metric, notes = _choose_metric(study, cohort, images, folds_N, statistics)
     if study.tune.objective == "worst_subgroup" and not metric.subgroups:
         raise InputError(
             "tune.objective: no subgroup by sex, age, view or source is large enough to judge"
@@ -171,9 +173,13 @@ def _validation_runs(
 
 
 def _choose_metric(
-    study: Study, cohort: Cohort, images: pd.DataFrame, folds_N: np.ndarray, borders_ND: np.ndarray
+    study: Study,
+    cohort: Cohort,
+    images: pd.DataFrame,
+    folds_N: np.ndarray,
+    statistics: ImageStatistics,
 ) -> tuple[WithinSiteStrata, list[str]]:
-    """The metric covers the classes that every fold can judge and the border does not give away."""
+    """The metric covers the classes that every fold can judge and no shortcut gives away."""
     # Any scores would do here, since only the labels decide whether an AUROC is defined.
     runs = _validation_runs(cohort, folds_N, [cohort.labels_NC[folds_N == n] for n in range(FOLDS)])
     samples = BootstrapSamples.draw(runs, cohort.groups_N, count=1)
@@ -188,12 +194,12 @@ def _choose_metric(
             f"patients who have it and {MIN_GROUPS_IN_A_SITE} who do not. "
             "A gain would only be in the shortcut."
         )
-    features = fit_shortcut_probes(images, cohort, borders_ND, folds_N)
-    borders = {
-        n: strongest_shortcuts([ClassPredictions(runs, n, samples)], features).border
-        for n in judged
-    }
-    with_shortcut = [n for n in judged if borders[n].value >= BORDER_LIMIT]
+    features = fit_shortcut_probes(images, cohort, statistics, folds_N)
+    samples = BootstrapSamples.draw(runs, cohort.groups_N)
+    found = [find_shortcuts([ClassPredictions(runs, n, samples)], features) for n in judged]
+    # The metric compares images within a site, so the site itself earns a model nothing.
+    over_limit = checks_over_limit(found, multiclass=False)
+    with_shortcut = list(compress(judged, (set(checks) - {SOURCE} for checks in over_limit)))
     clean = [n for n in judged if n not in with_shortcut]
     too_rare = [name for n, name in enumerate(study.classes) if n not in judged]
     notes = objective_notes(

@@ -34,7 +34,9 @@ USER_KINDS = ("table", "folders", "dicom")  # Each of the other kinds is one pub
 ID_OPTIONS = ("patient_pattern", "no_patient_ids")
 FOLDER_OPTIONS = ("label", *ID_OPTIONS)
 READERS = {
-    "table": Reader(table.read, USER_TABLE, options=("finding_columns", "columns", *ID_OPTIONS)),
+    "table": Reader(
+        table.read, USER_TABLE, options=("finding_columns", "columns", "attributes", *ID_OPTIONS)
+    ),
     "folders": Reader(folders.read, ANONYMOUS, options=FOLDER_OPTIONS),
     "dicom": Reader(folders.read_dicom, options=FOLDER_OPTIONS),
     "nih": Reader(nih.read),

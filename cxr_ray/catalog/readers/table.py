@@ -4,6 +4,7 @@ import os
 import re
 
 from cxr_ray.catalog import findings
+from cxr_ray.catalog.attributes import PREFIX
 from cxr_ray.catalog.dicom_headers import with_dicom_header
 from cxr_ray.catalog.finding_columns import choose_finding_columns, labels_from_columns
 from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, none_if_blank, parse_findings
@@ -28,16 +29,20 @@ HEADINGS: Headings = {
     "sex": ["sex", "gender", "patient sex", "patient gender"],
     "severity": ["severity"],
     "split": ["split"],
+    "site": ["site", "hospital", "institution", "institution name", "centre", "center"],
+    "scanner": ["scanner", "machine"],
 }
 
 
 def read(source: SourceSettings) -> list[ImageRecord]:
     chosen: Headings = {name: [heading] for name, heading in source.columns.items()}
-    headings = {**HEADINGS, **chosen}
-    table = read_table(as_path(source.path), {"path": headings["path"], **chosen})
+    kept = {PREFIX + heading: [heading] for heading in source.attributes}
+    headings = {**HEADINGS, **chosen, **kept}
+    table = read_table(as_path(source.path), {"path": headings["path"], **chosen, **kept})
     if "patient" not in table.find_columns(headings):
         headings["patient"] = OTHER_PATIENT_HEADINGS.split("|")
     columns = table.find_columns(headings)
+    scanner_is_kept = columns.get("scanner") in [columns[name] for name in kept]
     folder = str(as_path(source.path).parent)
     records: list[ImageRecord] = []
     first_record: dict[str, ImageRecord] = {}
@@ -49,6 +54,11 @@ def read(source: SourceSettings) -> list[ImageRecord]:
         role = ROLE_NAMES.get(row["split"].lower(), none_if_blank(row["split"]))
         record = ImageRecord(name, location, _join(folder, name), labels).with_row(row)
         record = record._replace(severity=none_if_blank(row["severity"]), given_role=role)
+        record = record._replace(
+            hospital=none_if_blank(row["site"]),
+            scanner=None if scanner_is_kept else none_if_blank(row["scanner"]),
+            attributes={name: none_if_blank(row[name]) for name in kept},
+        )
         if not record.patient:
             record = record._replace(patient=find_patient(name, source.patient_pattern))
         first = first_record.setdefault(name, record)

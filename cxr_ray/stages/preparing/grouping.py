@@ -69,7 +69,7 @@ def group_duplicates(
         disputed[kept] = sort_findings(names - {NORMAL} or names) or None
         pairs += [(kept, other) for other in others]
     images = images.assign(labels=labels, disputed=disputed)
-    for column in ("view", "age", "sex", "severity"):
+    for column in ("view", "age", "sex", "severity", "scanner"):
         images[column] = images[column].fillna(
             images[column][copies.index].groupby(copies).transform("first")
         )

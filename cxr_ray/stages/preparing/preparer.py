@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from cxr_ray.cluster.calls import call_in_worker
 from cxr_ray.cluster.failures import retry_on_worker_loss
-from cxr_ray.imaging.border import BORDER_FEATURES_VERSION
 from cxr_ray.imaging.copy_detection import THUMBNAIL_VERSION
 from cxr_ray.imaging.decode import DECODER_VERSION
 from cxr_ray.imaging.lungs import CROP_VERSION
 from cxr_ray.imaging.preprocessing import Preprocessing
+from cxr_ray.imaging.statistics import STATISTICS_VERSION
 from cxr_ray.learning.schedule import image_size
 from cxr_ray.stages.preparing import workers
 from cxr_ray.stages.preparing.workers import ImageCache, PretrainedNetwork
@@ -66,7 +66,7 @@ class ImagePreparer:
         embedder = (self.embedder.settings.architecture, self.embedder.weights, self._precision)
         self._cache = ImageCache(
             thumbnails=part("thumbnails", THUMBNAIL_VERSION),
-            borders=part("borders", BORDER_FEATURES_VERSION),
+            statistics=part("statistics", STATISTICS_VERSION),
             pixels=part("pixels", self.preprocessing),
             embeddings=part("embeddings", for_embedding, *embedder),
             preprocessing=self.preprocessing,
@@ -82,7 +82,7 @@ class ImagePreparer:
         """
         cache = self.open_cache()
         files = images.dropna(subset="digest")
-        for arrays in (cache.thumbnails, cache.borders, cache.pixels, cache.embeddings):
+        for arrays in (cache.thumbnails, cache.statistics, cache.pixels, cache.embeddings):
             arrays.remove_damaged(set(files["digest"]), self._verified_shards)
         faults: dict[str, str] = {}
         missing = self._missing_work(files)
@@ -121,7 +121,7 @@ class ImagePreparer:
         digests = files["digest"]
         is_used = digests.isin(digests[files["excluded"].isna()])
         flags = pd.DataFrame({"thumbnails": ~digests.isin(cache.thumbnails.digests())})
-        flags["borders"] = is_used & ~digests.isin(cache.borders.digests())
+        flags["statistics"] = is_used & ~digests.isin(cache.statistics.digests())
         flags["pixels"] = is_used & ~digests.isin(cache.pixels.digests())
         flags["embeddings"] = is_used & self._embeds & ~digests.isin(cache.embeddings.digests())
         return files[["path", "digest"]].join(flags)[flags.any(axis=1)].drop_duplicates("digest")

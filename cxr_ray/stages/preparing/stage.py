@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.catalog.images_file import SCHEMA, hash_columns, images_from_arrow, images_to_arrow
+from cxr_ray.catalog.images_file import hash_columns, images_from_arrow, images_to_arrow
 from cxr_ray.catalog.listing import require_files, used_images
 from cxr_ray.catalog.records import UNREADABLE
 from cxr_ray.errors import InputError, RunError, os_error_text
@@ -81,9 +81,8 @@ def prepare(
     if has_test_set and not context.study.earlier_models_saw_other_patients:
         history.require_known()
     images = _with_file_digests(context, listed)
-    listing_hash = hash_columns(
-        images_to_arrow(images), [name for name in SCHEMA.names if name != "box"]
-    )
+    table = images_to_arrow(images).drop_columns("box")
+    listing_hash = hash_columns(table, table.column_names)
     inputs = [listing_hash, DECODER_VERSION, preparer.crop_version, history.checksums]
     # The decoder's libraries may be better now, which no key can show.
     had_faults = context.folder.published.get(PREPARE.name, {}).get("has_faults", False)

@@ -13,7 +13,6 @@ import pyarrow as pa
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.errors import InputError, RunError
 from cxr_ray.finished.batches import from_pixels_column, to_pixels_column
-from cxr_ray.imaging.border import border_features
 from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.file_checks import UnreadableImage
@@ -21,6 +20,7 @@ from cxr_ray.imaging.isolated_decoder import decode_isolated
 from cxr_ray.imaging.lungs import find_lungs, turn_upright
 from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.imaging.scaling import shrink
+from cxr_ray.imaging.statistics import image_statistics
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.hashing import hash_bytes, hash_values
 from cxr_ray.storage.paths import as_path
@@ -34,7 +34,7 @@ class ImageCache:
     """The parts of the store that one study uses."""
 
     thumbnails: ArrayCache  # Its notes have each file's `pixel_digest`, `box` and `is_turned`.
-    borders: ArrayCache
+    statistics: ArrayCache
     pixels: ArrayCache
     embeddings: ArrayCache
     preprocessing: Preprocessing
@@ -59,9 +59,11 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
     embeds_stored_pixels = cache.embedding_preprocessing == cache.preprocessing
     to_embed = {}
     if embeds_stored_pixels:  # A file that needs only its embedding is not decoded again.
-        ready = [r["digest"] for r in rows if not (r["thumbnails"] or r["borders"] or r["pixels"])]
+        ready = [
+            r["digest"] for r in rows if not (r["thumbnails"] or r["statistics"] or r["pixels"])
+        ]
         to_embed = dict(zip(ready, cache.pixels.get(ready)[:], strict=True)) if ready else {}
-    thumbnails, notes, borders, pixels, faults = {}, {}, {}, {}, {}
+    thumbnails, notes, statistics, pixels, faults = {}, {}, {}, {}, {}
     for row in [row for row in rows if row["digest"] not in to_embed]:
         digest = row["digest"]
         try:
@@ -79,8 +81,8 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
                 "box": lungs.crop_box(),
                 "is_turned": upright is not small,
             }
-        if row["borders"]:
-            borders[digest] = border_features(small, lungs)
+        if row["statistics"]:
+            statistics[digest] = image_statistics(image, lungs)
         if row["pixels"]:
             pixels[digest] = cache.preprocessing.apply(image, lungs)
         if row["embeddings"] and row["pixels"] and embeds_stored_pixels:
@@ -88,7 +90,7 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
         elif row["embeddings"]:
             to_embed[digest] = cache.embedding_preprocessing.apply(image, lungs)
     cache.pixels.put(pixels)
-    cache.borders.put(borders)
+    cache.statistics.put(statistics)
     cache.thumbnails.put(thumbnails, notes)
     digests = batch["digest"].to_pylist()
     fault_column = pa.array(list(map(faults.get, digests)), pa.string())

@@ -27,7 +27,7 @@ from cxr_ray.learning.out_of_distribution import TRAINING_SAMPLE_SIZE, OutOfDist
 from cxr_ray.learning.predictor import Predictor
 from cxr_ray.learning.schedule import share_done
 from cxr_ray.model_file import ModelMetadata
-from cxr_ray.report.verdict import NOT_AUDITED
+from cxr_ray.report.cautions import NOT_AUDITED
 from cxr_ray.stages.training.runs import TrainingData, TrainingRun
 from cxr_ray.storage.array_cache import ArrayCache, CachedArrays
 from cxr_ray.storage.folder import FORMAT_VERSION, Folder
