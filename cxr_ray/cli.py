@@ -65,22 +65,29 @@ def demo(
 @app.command()
 def init(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="A ready job, or a name for your study.")
+        str,
+        typer.Argument(
+            metavar="DATA", help="Your table or folder of images, a ready job, or a new name."
+        ),
     ],
 ) -> None:
-    """Write NAME.yaml, a study file with comments."""
-    from cxr_ray.study.ready_jobs import write_study
+    """Write a study file with comments, guessing its settings from your data."""
+    from cxr_ray.starting.command import write_study
 
     print(write_study(name))
 
 
 @app.command()
-def check(study: StudyFile, overrides: Overrides = None) -> None:
+def check(
+    study: StudyFile,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON and no tables.")] = False,
+) -> None:
     """Count what a study would use and what it leaves out, without starting Ray."""
     from cxr_ray.check import check
     from cxr_ray.study.study_file import load_study
 
-    check(load_study(study, overrides or ()))
+    check(load_study(study, overrides or ()), as_json)
 
 
 def _add_study_command(

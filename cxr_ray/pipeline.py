@@ -54,8 +54,7 @@ def run(
     """
     terminal = Terminal(quiet)
     given = load_study(study, overrides).model_copy(update={"tune": None})
-    with terminal.timed("Listing images"):
-        settings, images, _ = catalog.catalog_study(given)
+    settings, images, *_ = catalog.catalog_with_notes(given, terminal)
     catalog.require_trainable(settings, images)
     weights = read_weights(settings.network.weights)
 
@@ -98,7 +97,7 @@ def evaluate(
     if not models.origin:
         raise InputError("to tell what training saw, this needs the models' whole run folder")
     given = study_for_models(load_study(study, overrides), models.origin.study)
-    settings, images, _ = catalog.catalog_study(given, has_own_classes=False)
+    settings, images, *_ = catalog.catalog_with_notes(given, terminal, has_own_classes=False)
     catalog.require_testable(settings, images)
 
     with claim_folder(out) as root:

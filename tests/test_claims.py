@@ -73,7 +73,7 @@ def plain_study(folder, changes):
     sources = {"s": table(folder, "s", patients, **roles)}
     if "two sources" in changes:
         sources["other"] = table(folder, "other", range(50, 70))
-    study, images, _ = checked({"sources": sources}, *(x for x in changes if "=" in x))
+    study, images, *_ = checked({"sources": sources}, *(x for x in changes if "=" in x))
     if "a duplicate" in changes:
         images.loc[0, "excluded"] = "duplicate"
     return study, images

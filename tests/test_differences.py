@@ -11,7 +11,13 @@ RNG = np.random.default_rng(0)
 LABELS = (RNG.random((COUNT, 2)) < 0.4).astype(np.int8)
 NOISE = RNG.standard_normal(LABELS.shape)
 IMAGES = pd.DataFrame(
-    {"group": np.arange(COUNT) // 2, "site": "x", "sex": np.repeat(["F", "M"], COUNT // 2)}
+    {
+        "group": np.arange(COUNT) // 2,
+        "site": "x",
+        "hospital": None,
+        "scanner": None,
+        "sex": np.repeat(["F", "M"], COUNT // 2),
+    }
     | dict.fromkeys(("age", "view", "severity"))
 )
 

@@ -7,7 +7,8 @@ from conftest import ROOT, checked, command, touch, write_rows
 
 from cxr_ray import InputError
 from cxr_ray.catalog.findings import NIH_FINDINGS
-from cxr_ray.study.ready_jobs import OWN_TABLE_JOB, ready_jobs, write_study
+from cxr_ray.starting.command import write_study
+from cxr_ray.starting.ready_jobs import OWN_TABLE_JOB, ready_jobs
 from cxr_ray.study.study_file import load_study
 
 
@@ -42,7 +43,7 @@ def test_no_file_is_replaced(tmp_path):
     assert (tmp_path / "mine.yaml").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["", ".", "studies/"])
+@pytest.mark.parametrize("name", ["", "studies/"])
 def test_a_name_is_needed(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="a name"):

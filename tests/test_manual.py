@@ -21,7 +21,7 @@ from cxr_ray.catalog.readers import READERS, Reader
 from cxr_ray.cli import app
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.stages.catalog import catalog_study
-from cxr_ray.study.ready_jobs import OWN_TABLE_JOB, ready_jobs
+from cxr_ray.starting.ready_jobs import OWN_TABLE_JOB, ready_jobs
 from cxr_ray.study.study_file import load_study
 from scripts.reference import reference
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import cxr_ray
 from cxr_ray import InputError
+from cxr_ray.catalog.ids import normalise_id
 from cxr_ray.catalog.listing import used_images
-from cxr_ray.catalog.patients import normalise_id
 from cxr_ray.cohort.splits import make_folds
 from cxr_ray.report import count_tables
 from cxr_ray.report.methods import describe_design
@@ -175,7 +175,7 @@ def test_no_person_has_two_roles_whatever_the_spelling_the_source_and_the_copies
         truth["source"] + "/" + truth["source"] + by_source.cumcount().astype(str) + ".png"
     )
 
-    study, images, _ = checked({"sources": sources, "split": {"folds": 2}})
+    study, images, *_ = checked({"sources": sources, "split": {"folds": 2}})
     exposures = images["image_id"].map(truth["exposure"])
     images = group_duplicates(images.assign(is_upright=True), exposures, has_given_roles=False)
     used = used_images(images)

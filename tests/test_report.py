@@ -78,8 +78,8 @@ def test_the_mark_is_caught_in_the_tables_the_terminal_and_the_model(finished, s
     assert HOSTILE not in metrics["classes"]["mean", "auroc"]
     cxr_ray.run(study, finished)
     assert f"not shown to use the lungs for {HOSTILE}" in capsys.readouterr().out
-    (caution,) = cxr_ray.load_model(finished).cautions
-    assert caution.startswith(f"{HOSTILE} is confounded: within ward the border predicts it")
+    caution = cxr_ray.load_model(finished).cautions[0]
+    assert caution.startswith(f"{HOSTILE} is confounded. Within ward, the border predicts it")
 
 
 def test_no_cell_of_any_table_starts_a_formula(finished):

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import cxr_ray
 from cxr_ray import InputError
 from cxr_ray.imaging import lungs
+from cxr_ray.model_file import tensor_checksum
 from cxr_ray.report.cautions import AUDIT_UNKNOWN
 from cxr_ray.storage.folder import FORMAT_VERSION
 
@@ -69,6 +70,10 @@ def test_compare_gives_the_difference_to_the_first_format(version, monkeypatch):
     assert table["difference"][name] == pytest.approx(auroc(runs[1]) - auroc(runs[0]))
 
 
+def weights_of(run):
+    return {file.name: tensor_checksum(file.read_bytes()) for file in run.glob("models/*")}
+
+
 @each_format
 def test_a_study_goes_on_without_training_and_gets_todays_metrics(
     one_ray, store, version, tmp_path
@@ -89,7 +94,11 @@ def test_a_study_goes_on_without_training_and_gets_todays_metrics(
         cxr_ray.run(study, run, overrides=settings)
 
     result = cxr_ray.run(study, run, overrides=settings, update=True)
-    assert stamps(run / "models") == models and len(result.audit)
+    assert len(result.audit)
+    if version < 4:
+        assert stamps(run / "models") == models
+    else:  # Its files hold the audit's cautions, which may be newer.
+        assert weights_of(run) == weights_of(STORED / f"format{version}/run")
     assert (run / "metrics.csv").exists() and not (run / "previous").exists()
     pd.testing.assert_frame_equal(pd.read_parquet(run / "predictions.parquet"), predictions)
     assert_predicts_its_stored_scores(run)

@@ -46,7 +46,7 @@ SIZE = 192
 
 
 def list_nih(folder: Path | str) -> tuple[Study, pd.DataFrame]:
-    study, images, _ = catalog_study(
+    study, images, *_ = catalog_study(
         load_study({"sources": {"nih": {"path": folder, "partial": True}}})
     )
     return study, used_images(images)

@@ -67,7 +67,7 @@ def count_changed_copies(images: pd.DataFrame, thumbnails: list[np.ndarray]) -> 
 
 
 def list_with_thumbnails(data: Path) -> tuple[pd.DataFrame, list[np.ndarray]]:
-    images = list_images({name: SourceSettings(path=str(data / name)) for name in NAMES})
+    images = list_images({name: SourceSettings(path=str(data / name)) for name in NAMES}).images
     images = images[images["has_frontal_file"]].reset_index(drop=True)
     images["stem"] = [Path(path).stem for path in images["path"]]
     return images, [thumbnail(read_image(path)) for path in images["path"]]

@@ -15,7 +15,7 @@ from cxr_ray.study.weights import read_weights
 
 
 def embedded(values: dict[str, Any], out: Path) -> tuple[PreparedImages, np.ndarray]:
-    study, images, _ = catalog_study(load_study(values))
+    study, images, *_ = catalog_study(load_study(values))
     weights = read_weights(study.network.weights)
     terminal = Terminal()
     with claim_folder(out) as root:

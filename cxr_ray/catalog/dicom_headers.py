@@ -1,65 +1,142 @@
 """What a DICOM header says about an image."""
 
 import io
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from cxr_ray.catalog import views
+from cxr_ray.catalog.blanks import none_if_blank
 from cxr_ray.catalog.files import PLAIN_IMAGE_SUFFIXES
-from cxr_ray.catalog.records import ImageRecord, none_if_blank, parse_age, parse_sex, parse_view
+from cxr_ray.catalog.records import ImageRecord, parse_age, parse_sex
 from cxr_ray.imaging.file_checks import is_dicom
 from cxr_ray.storage.paths import S3Path, is_remote
 
-TAGS = ("PatientID", "PatientAge", "PatientSex", "ViewPosition", "Modality")
-EQUIPMENT_TAGS = ("InstitutionName", "Manufacturer", "ManufacturerModelName")
-DATE_TAGS = ("PatientBirthDate", "StudyDate")
-NOT_RADIOGRAPHS = frozenset({"CT", "MR", "US", "NM", "PT", "MG", "SR", "PR", "KO"})
+# These describe one image in free text. A study's description covers all its images, and is no use.
+DESCRIPTION_TAGS = ("SeriesDescription", "AcquisitionDeviceProcessingDescription")
+TAGS = (
+    *("PatientID", "PatientAge", "PatientSex", "PatientBirthDate"),
+    *("StudyDate", "AccessionNumber", "StudyInstanceUID"),
+    *("InstitutionName", "Manufacturer", "ManufacturerModelName"),
+    *("ViewPosition", "ViewCodeSequence", "PatientOrientation", *DESCRIPTION_TAGS),
+    *("Modality", "BodyPartExamined", "AnatomicRegionSequence", "ImageType"),
+    *("SOPClassUID", "PresentationIntentType", "ConversionType"),
+)
+LAST_GROUP = 0x0054  # None of those tags lies in a later group.
 HEADER_BYTES = 2**18  # So much is fetched from S3. These tags come long before the pixels.
+THREADS = 16  # They overlap the waiting for S3 or a network drive.
 ANONYMOUS = ("anon", "anonymous", "anonymized", "anonymised")
 
+SECONDARY_CAPTURE_CLASS = "1.2.840.10008.5.1.4.1.1.7"
+RAW_RADIOGRAPH_CLASS = "1.2.840.10008.5.1.4.1.1.1.1.1"
+NO_FILM = re.compile(
+    r"screen ?(save|shot|cap)|dose (report|info|record|summary)|patient protocol", re.I
+)
+# These two count only beside better images. Whole data sets are published as secondary captures.
+RAW = "a raw image, not meant for viewing"
+SECONDARY = "a secondary capture of unknown view"
 
-def read_dicom_tags(path: str) -> dict[str, str] | None:
-    """None if the file is not DICOM. Damage is left for the decoder to report."""
+Tags = Mapping[str, str]
+
+
+def read_all_dicom_tags(paths: Iterable[str]) -> list[Tags | None]:
+    """None for a file that is not DICOM. Damage is left for the decoder to report."""
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(_read_tags, paths))
+
+
+def read_dicom_tags(path: str) -> Tags | None:
+    return read_all_dicom_tags([path])[0]
+
+
+def may_be_dicom(path: str) -> bool:
+    return not path.lower().endswith(PLAIN_IMAGE_SUFFIXES)
+
+
+def with_tags(record: ImageRecord, tags: Tags) -> ImageRecord:
+    """Fill in what the source leaves open. Either of the two can leave the image out."""
+
+    def tag(name: str) -> str:
+        value = tags.get(name, "")
+        return "" if value.lower() in ANONYMOUS else value
+
+    age, date = tag("PatientAge"), tag("StudyDate")
+    has_date = bool(re.fullmatch(r"\d{8}", date))
+    if not age and has_date and tag("PatientBirthDate").isdecimal():
+        age = str((int(date) - int(tag("PatientBirthDate"))) // 10_000)
+    scanner = f"{tag('Manufacturer')} {tag('ManufacturerModelName')}".strip()
+    return record._replace(
+        patient=record.patient or none_if_blank(tag("PatientID")),
+        age=parse_age(age) if record.age is None else record.age,
+        sex=record.sex or parse_sex(tag("PatientSex")),
+        view=views.combine_views(record.view, _view(tags)),
+        exam=record.exam or none_if_blank(tag("AccessionNumber") or tag("StudyInstanceUID")),
+        date=record.date or (f"{date[:4]}-{date[4:6]}-{date[6:]}" if has_date else None),
+        hospital=record.hospital or none_if_blank(tag("InstitutionName")),
+        scanner=record.scanner or none_if_blank(scanner),
+        excluded=record.excluded or _why_no_chest_film(tags),
+    )
+
+
+def why_inferior(tags: Tags) -> str | None:
+    """Why an image should give way to the others of its source, if those have no such fault."""
+    sop_class = tags.get("SOPClassUID", "")
+    if tags.get("PresentationIntentType") == "FOR PROCESSING" or sop_class == RAW_RADIOGRAPH_CLASS:
+        return RAW
+    is_secondary = sop_class.startswith(SECONDARY_CAPTURE_CLASS) or tags.get("Modality") in (
+        "OT",
+        "SC",
+    )
+    is_digitised_film = tags.get("ConversionType") == "DF"
+    return SECONDARY if is_secondary and not is_digitised_film and not _view(tags) else None
+
+
+def _view(tags: Tags) -> str | None:
+    # The rows or columns of a lateral image run from front to back. The usual value for a frontal
+    # one proves nothing, since some machines write it on every image.
+    directions = {direction[:1] for direction in tags.get("PatientOrientation", "").split()}
+    stated = views.combine_views(
+        views.parse_view(tags.get("ViewPosition", "")),
+        views.parse_described_view(tags.get("ViewCodeSequence", "")),
+        "lateral" if directions & {"A", "P"} else None,
+    )
+    if stated in (*views.FRONTAL, *views.NOT_FRONTAL):
+        return stated
+    described = (views.parse_described_view(tags.get(name, "")) for name in DESCRIPTION_TAGS)
+    return views.combine_views(stated, *described)
+
+
+def _why_no_chest_film(tags: Tags) -> str | None:
+    description = " ".join(tags.get(name, "") for name in DESCRIPTION_TAGS)
+    if NO_FILM.search(f"{tags.get('ImageType', '')} {description}"):
+        return "a screen capture or a dose report"
+    body_part = tags.get("BodyPartExamined") or tags.get("AnatomicRegionSequence") or description
+    return views.why_no_chest_radiograph(tags.get("Modality", ""), body_part)
+
+
+def _read_tags(path: str) -> Tags | None:
     try:
         # A failed request is not a damaged file, and must not pass for an image without a patient.
         fetched = io.BytesIO(S3Path(path).read_bytes(HEADER_BYTES)) if is_remote(path) else None
     except FileNotFoundError:
         return {}
     try:
-        with fetched or open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        with fetched or open(path, "rb") as file:
             if (start := file.read(132)) and not is_dicom(start):
                 return None
-            import pydicom
+            from pydicom.filereader import read_partial
 
             file.seek(0)
-            tags = [*TAGS, *DATE_TAGS, *EQUIPMENT_TAGS]
-            header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
-            return {tag: str(header.get(tag) or "").strip() for tag in tags}
+            header = read_partial(file, lambda tag, *_: tag.group > LAST_GROUP, force=True)
+            return {name: _as_text(header.get(name)) for name in TAGS}
     except Exception:
         return {}
 
 
-def with_dicom_header(record: ImageRecord) -> ImageRecord:
-    """Fill in what the source leaves open from the file's own header, if it may have one."""
-    if record.path.lower().endswith(PLAIN_IMAGE_SUFFIXES):
-        return record
-    return with_tags(record, read_dicom_tags(record.path) or {})
-
-
-def with_tags(record: ImageRecord, tags: Mapping[str, str]) -> ImageRecord:
-    patient, age, sex, view, modality = (tags.get(tag, "") for tag in TAGS)
-    birth_date, study_date = (tags.get(tag, "") for tag in DATE_TAGS)
-    if not age and birth_date.isdecimal() and study_date.isdecimal():
-        age = str((int(study_date) - int(birth_date)) // 10_000)  # The dates are YYYYMMDD.
-    hospital, *scanner = (tags.get(tag, "") for tag in EQUIPMENT_TAGS)
-    reason = f"{modality}, not a radiograph" if modality in NOT_RADIOGRAPHS else None
-    return record._replace(
-        patient=record.patient
-        or (None if patient.lower() in ANONYMOUS else none_if_blank(patient)),
-        age=parse_age(age) if record.age is None else record.age,
-        sex=record.sex or parse_sex(sex),
-        view=record.view or parse_view(view),
-        hospital=record.hospital
-        or (None if hospital.lower() in ANONYMOUS else none_if_blank(hospital)),
-        scanner=record.scanner or none_if_blank(" ".join(scanner).strip()),
-        excluded=record.excluded or reason,
-    )
+def _as_text(value: Any) -> str:
+    """Several values are joined by spaces. A code sequence gives its meanings."""
+    if value is None or isinstance(value, str):
+        return str(value or "").strip()
+    return " ".join(x if isinstance(x, str) else x.get("CodeMeaning") or "" for x in value).strip()

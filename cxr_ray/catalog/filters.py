@@ -10,8 +10,9 @@ from functools import cache, partial
 import pandas as pd
 
 from cxr_ray.catalog.attributes import PREFIX
-from cxr_ray.catalog.findings import NORMAL, Labels, resolve_finding
-from cxr_ray.catalog.records import FILTERED, MISSING, parse_findings, parse_view
+from cxr_ray.catalog.findings import NORMAL, Labels, diseases_among, resolve_finding
+from cxr_ray.catalog.records import FILTERED, MISSING, parse_findings
+from cxr_ray.catalog.views import parse_view
 from cxr_ray.errors import InputError, closest_match, parse_at
 from cxr_ray.study.settings import FilterRule, NumberRange, SourceSettings
 
@@ -70,7 +71,7 @@ def apply_relabel(
     def rename(labels: Labels) -> Labels:
         positive = frozenset(new_names.get(name, name) for name in labels.positive)
         negative = frozenset(new_names.get(name, name) for name in labels.negative)
-        positive = positive - {NORMAL} or positive
+        positive = positive - {NORMAL} if diseases_among(positive) else positive
         possible = {new for old, new in new_names.items() if old not in labels.negative}
         return Labels(positive, negative - positive - possible)
 

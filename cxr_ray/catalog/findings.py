@@ -22,12 +22,21 @@ NIH_FINDINGS = (
     "Hernia",
 )
 VOCABULARY = (*NIH_FINDINGS, COVID, *sorted(PNEUMONIAS), "ARDS", TUBERCULOSIS, NORMAL)
+# These are known too, but a user's spelling of them stays, and they are sorted like a user's own.
+CHEXPERT_FINDINGS = (
+    *("Enlarged Cardiomediastinum", "Lung Opacity", "Lung Lesion", "Pleural Other", "Fracture"),
+    "Support Devices",
+)
+NOT_DISEASES = frozenset({"nofinding", "supportdevices"})  # by `spelling_key`
 SYNONYMS = {
     "normal": NORMAL,
     "healthy": NORMAL,
     "no findings": NORMAL,
     "covid": COVID,
     "sars-cov-2": COVID,
+    "covid-19 pneumonia": COVID,
+    "pulmonary edema": "Edema",
+    "pulmonary oedema": "Edema",
     "pleural effusion": "Effusion",
     "oedema": "Edema",
     "infiltrate": "Infiltration",
@@ -46,6 +55,18 @@ class Labels(NamedTuple):
         return 1 if finding in self.positive else 0 if finding in self.negative else -1
 
 
+class Reading(NamedTuple):
+    """What a source says of one image."""
+
+    labels: Labels
+    uncertain: frozenset[str] = frozenset()  # said to be uncertain, and so never ruled out
+
+
+def diseases_among(names: Iterable[str]) -> frozenset[str]:
+    """A tube or a line is a finding that a normal image may have."""
+    return frozenset(name for name in names if spelling_key(name) not in NOT_DISEASES)
+
+
 @cache
 def complete_labels(positive: frozenset[str], reported: frozenset[str]) -> Labels:
     """An image's labels, given the findings that its source reports whenever it sees them."""
@@ -55,7 +76,7 @@ def complete_labels(positive: frozenset[str], reported: frozenset[str]) -> Label
         positive |= {PNEUMONIA}
     elif PNEUMONIA in positive:
         reported -= PNEUMONIAS  # The pneumonia has a cause, although none is given.
-    negative = (reported | {NORMAL} if positive else reported) - positive
+    negative = (reported | {NORMAL} if diseases_among(positive) else reported) - positive
     return Labels(positive, negative | PNEUMONIAS if PNEUMONIA in negative else negative)
 
 
@@ -94,6 +115,16 @@ def spelling_key(name: str) -> str:
 
 _CANONICAL_NAMES = {spelling_key(name): name for name in VOCABULARY}
 _CANONICAL_NAMES |= {spelling_key(synonym): name for synonym, name in SYNONYMS.items()}
+_KNOWN_NAMES = _CANONICAL_NAMES | {spelling_key(name): name for name in CHEXPERT_FINDINGS}
+
+
+def known_name(name: str) -> str | None:
+    """The vocabulary's spelling of a finding, or None if it is one of the user's own."""
+    return _KNOWN_NAMES.get(spelling_key(name).rstrip("."))
+
+
+def is_known(name: str) -> bool:
+    return known_name(name) is not None
 
 
 def canonical_name(name: str) -> str:
@@ -103,7 +134,9 @@ def canonical_name(name: str) -> str:
 
 def resolve_finding(name: str, in_sources: Iterable[str], setting: str) -> str:
     """A finding that the study file names, as the vocabulary or the sources spell it."""
-    spellings = {spelling_key(known): known for known in (*VOCABULARY, *in_sources)}
+    spellings = {
+        spelling_key(known): known for known in (*VOCABULARY, *CHEXPERT_FINDINGS, *in_sources)
+    }
     if spelling := spellings.get(spelling_key(canonical_name(name))):
         return spelling
     closest = closest_match(name, spellings.values())

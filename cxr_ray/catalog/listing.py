@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import cache, partial
+from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
 from cxr_ray.catalog import filters
 from cxr_ray.catalog.attributes import attribute_columns
+from cxr_ray.catalog.columns import map_distinct
 from cxr_ray.catalog.findings import (
     VOCABULARY,
     Labels,
@@ -15,11 +17,12 @@ from cxr_ray.catalog.findings import (
     resolve_finding,
     spelling_key,
 )
-from cxr_ray.catalog.readers import READERS, USER_KINDS
-from cxr_ray.catalog.records import MISSING, UNLABELLED, UNREADABLE, ImageRecord
-from cxr_ray.catalog.unused_ids import lacks_ids, refuse_ids_in_names
+from cxr_ray.catalog.readers import READERS
+from cxr_ray.catalog.records import MISSING, UNLABELLED, UNREADABLE
+from cxr_ray.catalog.sources import SourceAccount, read_source
+from cxr_ray.catalog.views import NOT_FRONTAL
 from cxr_ray.errors import InputError
-from cxr_ray.storage.paths import as_path, list_remote_files
+from cxr_ray.storage.paths import list_remote_files
 from cxr_ray.study.settings import SourceSettings
 
 MAX_SHARE_OF_FILES_LOST = 0.01
@@ -27,16 +30,23 @@ MIN_IMAGES_OF_A_SITE = 10  # A source's smaller hospitals count as one site, und
 Sources = Mapping[str, SourceSettings]
 
 
+class ListedImages(NamedTuple):
+    images: pd.DataFrame
+    accounts: dict[str, SourceAccount]  # by source
+
+
 def list_images(
-    sources: Sources, classes: Iterable[str] = (), multiclass: bool = False
-) -> pd.DataFrame:
+    sources: Sources, classes: Iterable[str] = (), multiclass: bool = False, quick: bool = False
+) -> ListedImages:
     """A row for each `ImageRecord`, sorted so that the order of a source's rows never matters.
 
     It adds the columns `image_id`, `source`, `site`, `priority` and `has_frontal_file`. A finding
-    that is one of `classes` takes that spelling.
+    that is one of `classes` takes that spelling. `quick` is for `check`, and reads fewer headers.
     """
-    records = {name: _read_source(name, source) for name, source in sources.items()}
-    distinct_labels = {record.labels for listed in records.values() for record in listed}
+    listed, accounts = {}, {}
+    for name, source in sources.items():
+        listed[name], accounts[name] = read_source(name, source, quick)
+    distinct_labels = {labels for table in listed.values() for labels in table["labels"]}
     in_sources = {finding for labels in distinct_labels for finding in labels.positive}
     spellings = _choose_spellings(in_sources | filters.new_label_names(sources))
     spellings |= {spelling_key(name): name for name in classes}
@@ -46,20 +56,25 @@ def list_images(
     of_rules = [resolve_finding(x, names, "relabel") for x in filters.rule_labels(sources.values())]
     exclusive = frozenset(name for name in of_rules if spelling_key(name) not in real_findings)
 
-    @cache
-    def respell(rules_out: frozenset[str], labels: Labels) -> Labels:
-        positive = frozenset(spellings.get(spelling_key(name), name) for name in labels.positive)
-        negative = frozenset(spellings.get(spelling_key(name), name) for name in labels.negative)
-        return complete_labels(positive, negative | rules_out if positive else negative)
+    def respell(rules_out: frozenset[str], labels: Labels, uncertain: frozenset[str]) -> Labels:
+        positive, negative, uncertain = (
+            frozenset(spellings.get(spelling_key(name), name) for name in names)
+            for names in (*labels, uncertain)
+        )
+        is_labelled = positive or negative
+        return complete_labels(
+            positive, negative | (rules_out - uncertain) if is_labelled else negative
+        )
 
     tables = []
     for name, source in sources.items():
         setting = f"sources.{name}"
-        table = pd.DataFrame(records[name], columns=ImageRecord._fields, dtype=object)
-        table = table.join(pd.DataFrame(list(table.pop("attributes")), dtype=object))
-        _exclude_unusable(table, records[name])
+        table = listed.pop(name)
+        _exclude_unusable(table)
         rules_out = [resolve_finding(x, names, f"{setting}.rules_out") for x in source.rules_out]
-        table["labels"] = table["labels"].map(partial(respell, frozenset(rules_out)))
+        table["labels"] = map_distinct(
+            partial(respell, frozenset(rules_out)), table["labels"], table["uncertain"]
+        )
         if source.filter:
             filters.apply_filter(table, source.filter, f"{setting}.filter", names, exclusive)
         if source.relabel:
@@ -74,7 +89,7 @@ def list_images(
     images["site"] = images["hospital"].where(is_large, images["site"])
     occurrence = images.groupby("image_id").cumcount() + 1  # A table may list an image twice.
     images.loc[occurrence > 1, "image_id"] += "#" + occurrence[occurrence > 1].astype(str)
-    return images
+    return ListedImages(images, accounts)
 
 
 def used_images(images: pd.DataFrame) -> pd.DataFrame:
@@ -108,29 +123,6 @@ def require_files(images: pd.DataFrame, sources: Sources) -> None:
             )
 
 
-def _read_source(name: str, source: SourceSettings) -> list[ImageRecord]:
-    kind = source.kind or name
-    if kind not in READERS:
-        kinds = ", ".join(READERS)
-        raise InputError(
-            f"sources.{name}: no reader is called {kind!r}; set `kind` to one of {kinds}"
-        )
-    for option in {option for reader in READERS.values() for option in reader.options}:
-        if getattr(source, option) and option not in READERS[kind].options:
-            raise InputError(f"sources.{name}: kind {kind} takes no `{option}`")
-    try:
-        if not as_path(source.path).exists():
-            raise InputError(f"sources.{name}.path: {source.path} does not exist")
-    except OSError as error:
-        raise InputError(f"sources.{name}.path: cannot reach {source.path}: {error}") from None
-    records = READERS[kind].read(source)
-    if not records:
-        raise InputError(f"{source.path}: source {name} lists no images")
-    if kind in USER_KINDS and lacks_ids(source, records):
-        refuse_ids_in_names(source, records)
-    return records
-
-
 def _site_of(name: str, sources: Sources) -> str:
     """Sources with the same hospital's images or the same path share the first one's name."""
     hospital = READERS[sources[name].kind or name].site
@@ -141,19 +133,18 @@ def _site_of(name: str, sources: Sources) -> str:
     return hospital or name
 
 
-def _exclude_unusable(table: pd.DataFrame, records: list[ImageRecord]) -> None:
+def _exclude_unusable(table: pd.DataFrame) -> None:
     """An unlabelled image's file is still read, since a copy shows that two patients are one."""
-    remote_files = list_remote_files(table["path"])
-    reasons, has_frontal_file = [], []
-    for record in records:
-        reason = record.why_not_frontal()
-        has_file = not reason and (record.path in remote_files or os.path.isfile(record.path))
-        if not reason and record.labels == Labels():
-            reason = UNLABELLED
-        reasons.append(reason or (None if has_file else MISSING))
-        has_frontal_file.append(has_file)
-    table["excluded"] = pd.Series(reasons, dtype=object)
-    table["has_frontal_file"] = has_frontal_file
+    reasons = map_distinct(
+        lambda why, view: why or NOT_FRONTAL.get(view), table["excluded"], table["view"]
+    )
+    paths = table.loc[reasons.isna(), "path"]
+    remote_files = list_remote_files(paths)
+    has_file = paths.map(lambda path: path in remote_files or os.path.isfile(path))
+    table["has_frontal_file"] = has_file.reindex(table.index, fill_value=False).astype(bool)
+    reasons[reasons.isna() & table["labels"].map(Labels().__eq__)] = UNLABELLED
+    reasons[reasons.isna() & ~table["has_frontal_file"]] = MISSING
+    table["excluded"] = reasons
 
 
 def _one_spelling(values: pd.Series) -> pd.Series:

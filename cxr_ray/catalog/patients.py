@@ -4,27 +4,17 @@ Joining two people by mistake costs little, whereas splitting one person inflate
 ids are joined when in doubt.
 """
 
-import re
-import unicodedata
-
 import pandas as pd
 
+from cxr_ray.catalog.ids import normalise_id
 from cxr_ray.catalog.readers import USER_KINDS
 from cxr_ray.study.settings import SourceSettings, Study
 
+MAX_IMAGES_OF_AN_EXAM = 8  # A more common value is a placeholder, or the name of a procedure.
 ASK_WHETHER_SHARED = (
     "Add one line to the study: `patient_ids: shared` if an id means the same person in both, or "
     "`patient_ids: separate` if each source numbers its own patients."
 )
-
-
-def normalise_id(patient: str) -> str:
-    """One spelling for `7`, `00000007` and `7.0`, and one for `P-007` and `p7`."""
-    text = unicodedata.normalize("NFKC", patient).casefold().strip()
-    if number := re.fullmatch(r"(\d+|\d{1,3}(?:[,.' ]\d{3})+)(?:[.,]0{1,2})?", text):
-        text = re.sub(r"\D", "", number[1])
-    words_and_numbers = re.findall(r"[^\W\d_]+|\d+", text)
-    return " ".join(part.lstrip("0") or "0" for part in words_and_numbers) or text
 
 
 def normalised_ids(images: pd.DataFrame) -> pd.Series:
@@ -65,5 +55,11 @@ def patient_groups(study: Study, images: pd.DataFrame) -> pd.Series:
         )
         for name, source in study.sources.items()
     }
-    person = [images["source"].map(first_source_with_same_ids), normalised_ids(images)]
+    # Without a patient id, the images of one exam are still one person's.
+    exams = images["exam"].where(images["patient"].isna())
+    is_one_exam = exams.map(exams.value_counts()) <= MAX_IMAGES_OF_AN_EXAM
+    ids = normalised_ids(images).fillna(
+        images["source"] + "#" + exams.where(is_one_exam).astype("str")
+    )
+    person = [images["source"].map(first_source_with_same_ids), ids]
     return keys.sort_values().groupby(person).transform("first").reindex(keys.index).fillna(keys)

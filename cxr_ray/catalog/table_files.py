@@ -1,14 +1,19 @@
 """The one place that reads a table from CSV, Excel or Parquet, as people really save them."""
 
 import csv
+import gzip
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
+
+import charset_normalizer
+import pandas as pd
 
 from cxr_ray.catalog.findings import spelling_key
 from cxr_ray.errors import InputError, os_error_text
@@ -16,14 +21,13 @@ from cxr_ray.storage.paths import AnyPath
 
 DELIMITERS = ",;\t"
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".parquet")
+TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *BINARY_SUFFIXES)
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Excel's "CSV UTF-8", "Unicode text" and "CSV"
 MAX_HEADER_ROW = 30
 Headings = Mapping[str, Sequence[str]]  # for our name of a column, the headings that it may have
 RowReader = Callable[[], Iterator[list[str]]]
 
-
-class Row(NamedTuple):
-    location: str  # the file and the row's number, for messages
-    cells: list[str]
+csv.field_size_limit(2**24)  # A cell may hold a whole mask, as SIIM's do.
 
 
 class HeaderCandidate(NamedTuple):
@@ -34,17 +38,53 @@ class HeaderCandidate(NamedTuple):
 
 @dataclass(frozen=True)
 class TextTable:
-    header_location: str
+    path: AnyPath
+    header_row: int
     header: list[str]
-    rows: list[Row]
+    cells: (
+        pd.DataFrame
+    )  # Its index has the rows' numbers in the file, and its columns count from 0.
+
+    @classmethod
+    def from_rows(
+        cls, path: AnyPath, header_row: int, header: list[str], rows: Mapping[int, Sequence[str]]
+    ) -> "TextTable":
+        cells = pd.DataFrame(list(rows.values()), list(rows), range(len(header)), dtype=object)
+        return cls(path, header_row, header, cells)
+
+    @property
+    def header_location(self) -> str:
+        return self.location(self.header_row)
+
+    def location(self, row: object) -> str:
+        """The file and a row's number, for messages."""
+        return f"{self.path}, row {row}"
+
+    def locations(self) -> list[str]:
+        start = self.location("")
+        return [f"{start}{row}" for row in self.cells.index.tolist()]
+
+    def columns_named(self, headings: Iterable[str]) -> list[int]:
+        """The columns that have one of these headings, in the order of the headings."""
+        keys = list(map(heading_key, self.header))
+        wanted_keys = dict.fromkeys(filter(None, map(heading_key, headings)))
+        return [n for wanted in wanted_keys for n, key in enumerate(keys) if key == wanted]
+
+    def column(self, heading: str) -> pd.Series:
+        """The cells under a heading that the table is known to have."""
+        return self.cells[self.columns_named([heading])[0]]
+
+    def with_column(self, heading: str, values: pd.Series | str) -> "TextTable":
+        """The same table with one more column, for what a reader works out from the others."""
+        cells = self.cells.copy(deep=False)
+        cells[len(self.header)] = pd.Series(values, cells.index, dtype=object).fillna("")
+        return replace(self, header=[*self.header, heading], cells=cells)
 
     def find_columns(self, headings: Headings) -> dict[str, int]:
         """The index of each column that is there. Its first heading wins over its other ones."""
-        keys = [_heading_key(cell) for cell in self.header]
         columns = {}
         for name, (preferred, *others) in headings.items():
-            found = [n for n, key in enumerate(keys) if key == _heading_key(preferred)]
-            found = found or [n for n, key in enumerate(keys) if key in map(_heading_key, others)]
+            found = self.columns_named([preferred]) or sorted(self.columns_named(others))
             if len(found) > 1:
                 both = " and ".join(repr(self.header[n]) for n in found)
                 raise InputError(
@@ -55,12 +95,10 @@ class TextTable:
                 columns[name] = found[0]
         return columns
 
-    def records(self, headings: Headings) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each row's location, and its cells by column name. An absent column is blank."""
-        columns = self.find_columns(headings)
-        blanks = dict.fromkeys(headings, "")
-        for location, cells in self.rows:
-            yield location, blanks | {name: cells[index] for name, index in columns.items()}
+
+def heading_key(heading: str) -> str:
+    """It is equal for headings that differ only in case, spaces or punctuation."""
+    return re.sub(r"\W", "", spelling_key(heading))
 
 
 def exact_headings(*names: str) -> Headings:
@@ -68,50 +106,64 @@ def exact_headings(*names: str) -> Headings:
 
 
 def read_records(
-    path: AnyPath, required: Headings, optional: Headings | None = None, *, errors: str = "strict"
+    path: AnyPath, required: Headings, optional: Headings | None = None
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    return read_table(path, required, errors=errors).records({**required, **(optional or {})})
+    """Each row's location, and its cells by column name. An absent column is blank."""
+    table = read_table(path, required)
+    headings = {**required, **(optional or {})}
+    columns = table.find_columns(headings)
+    blanks = dict.fromkeys(headings, "")
+    for location, cells in zip(table.locations(), table.cells.to_numpy(), strict=True):
+        yield location, blanks | {name: cells[index] for name, index in columns.items()}
 
 
-def read_table(path: AnyPath, required: Headings, *, errors: str = "strict") -> TextTable:
-    """`errors="replace"` suits a published table whose free text is in some other encoding."""
-    read_rows, header_number, header = _find_header(path, _open_sheets(path, errors), required)
-    rows = []
+def read_table(path: AnyPath, required: Headings) -> TextTable:
+    read_rows, header_number, header = _find_header(path, _open_sheets(path), required)
+    width, repeated_header = len(header), tuple(header)
+    rows = {}
     number = header_number
     try:
         for number, raw in enumerate(islice(read_rows(), header_number, None), header_number + 1):
-            cells = [cell.strip() for cell in raw]
-            location = f"{path}, row {number}"
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{location}: {len(cells)} cells under {len(header)} headings; put quotes "
-                    "around a value that holds the separator"
-                )
-            if any(cells) and cells != header:
-                rows.append(Row(location, cells + [""] * (len(header) - len(cells))))
+            cells = tuple(map(str.strip, raw))
+            if len(cells) != width:
+                if any(cells[width:]):
+                    raise InputError(
+                        f"{path}, row {number}: {len(cells)} cells under {width} headings; put "
+                        "quotes around a value that holds the separator"
+                    )
+                cells = (cells + ("",) * width)[:width]
+            if any(cells) and cells != repeated_header:
+                rows[number] = cells
     except csv.Error as error:
         raise InputError(f"{path}, row {number + 1}: a quote is not closed ({error})") from None
-    return TextTable(f"{path}, row {header_number}", header, rows)
+    return TextTable.from_rows(path, header_number, header, rows)
 
 
-def _open_sheets(path: AnyPath, errors: str) -> list[list[RowReader]]:
-    """For each sheet of the file, the ways to read it. Text has one way for each delimiter."""
+def read_text(path: AnyPath) -> str:
+    data = _read_bytes(path)
+    match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=10).best()
+    if match is None:
+        raise InputError(f'{path}: cannot read this as text; save it as "CSV UTF-8"')
+    return str(match)
+
+
+def _read_bytes(path: AnyPath) -> bytes:
     try:
         data = path.read_bytes()
-        if path.suffix.lower() in BINARY_SUFFIXES:
-            return [[partial(iter, rows)] for rows in _read_binary_sheets(path, data)]
-        text = data.decode("utf-8-sig", errors)
+        return gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: not a whole .gz file ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read the table: {os_error_text(error)}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f'{path}, row {line}: not UTF-8 text; save it as "CSV UTF-8"') from None
 
-    def read_rows(delimiter: str) -> Iterator[list[str]]:
-        lines = io.StringIO(text, newline=None)
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
-    return [[partial(read_rows, delimiter) for delimiter in DELIMITERS]]
+def _open_sheets(path: AnyPath) -> list[list[RowReader]]:
+    """For each sheet of the file, the ways to read it. Text has one way for each delimiter."""
+    if path.suffix.lower() in BINARY_SUFFIXES:
+        return [[partial(iter, rows)] for rows in _read_binary_sheets(path, _read_bytes(path))]
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    read_rows = partial(csv.reader, lines, skipinitialspace=True, strict=True)
+    return [[partial(read_rows, delimiter=delimiter) for delimiter in DELIMITERS]]
 
 
 def _read_binary_sheets(path: AnyPath, data: bytes) -> list[list[list[str]]]:
@@ -154,10 +206,8 @@ def _find_header(
     """The header is the row near the top that has the required columns, and the most cells."""
 
     def missing_columns(cells: list[str]) -> list[str]:
-        keys = set(map(_heading_key, cells))
-        return [
-            names[0] for names in required.values() if keys.isdisjoint(map(_heading_key, names))
-        ]
+        keys = set(map(heading_key, cells))
+        return [names[0] for names in required.values() if keys.isdisjoint(map(heading_key, names))]
 
     def rank(row: HeaderCandidate) -> tuple[int, int]:
         return len(missing_columns(row.cells)), -sum(map(bool, row.cells))
@@ -182,7 +232,3 @@ def _top_rows(read_rows: RowReader) -> Iterator[HeaderCandidate]:
         for number, cells in enumerate(islice(read_rows(), MAX_HEADER_ROW), start=1):
             if any(cells):
                 yield HeaderCandidate(read_rows, number, [cell.strip() for cell in cells])
-
-
-def _heading_key(heading: str) -> str:
-    return re.sub(r"\W", "", spelling_key(heading))

@@ -78,5 +78,6 @@ def require_learnable(images: pd.DataFrame, task: TaskSettings) -> None:
         if 0 not in labels_N:
             raise InputError(
                 f"no usable image is known not to have {name!r}; add such images, or put "
-                f"`rules_out: [{name}]` on a source whose labels would have named it"
+                f"`rules_out: [{name}]` on a source whose labels would have named it. If a blank "
+                "cell means that the finding is absent, set `blank: negative` on the source"
             )

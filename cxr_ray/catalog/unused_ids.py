@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from cxr_ray.catalog.records import BLANKS, ImageRecord
-from cxr_ray.catalog.table_files import TextTable
+from cxr_ray.catalog.blanks import BLANKS
+from cxr_ray.catalog.columns import TableColumns
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import SourceSettings
 
@@ -17,7 +17,7 @@ MAX_IMAGES_PER_PATIENT = 20  # on average. A column with fewer values is a ward 
 MIN_SHARE_REPEATED = 0.05
 # Values that repeat for other reasons: dates, times, and numbers with a fraction.
 NOT_AN_ID = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*|\d+:\d+.*|-?\d+[.,]\d*[1-9]\d*")
-MEASUREMENT_HEADING = re.compile(
+OTHER_HEADING = re.compile(
     r"date|time|year|weight|height|width|bmi|kvp|exposure|dose|score|follow|rows|columns", re.I
 )
 NAME_PATTERNS = (
@@ -34,36 +34,49 @@ def find_patient(name: str, pattern: str | None) -> str | None:
     return next(filter(None, (*match.groups(), match[0])), None) if match else None
 
 
-def lacks_ids(source: SourceSettings, records: Sequence[ImageRecord]) -> bool:
-    """Whether no image has a patient id, and the study has not said that this is so."""
-    return not source.no_patient_ids and not any(record.patient for record in records)
+def repeated_id_columns(columns: TableColumns) -> list[str]:
+    """The headings of the columns that are not used, but whose values repeat like patient ids."""
+    # In research, a "study id" is often the participant.
+    used = {index for index, use in columns.uses().items() if use not in ("exam", "attribute")}
+    one_row_per_image = columns.table.cells
+    if "path" in columns.fields:
+        one_row_per_image = one_row_per_image[~columns.cells("path").duplicated()]
+    headings = []
+    for index, heading in enumerate(columns.table.header):
+        if index not in used and not OTHER_HEADING.search(heading):
+            cells = one_row_per_image[index].tolist()
+            if _look_like_ids([x for x in cells if not NOT_AN_ID.fullmatch(x)], len(cells)):
+                headings.append(heading)
+    return headings
 
 
-def refuse_ids_in_columns(table: TextTable, used_columns: Collection[int]) -> None:
-    for index, heading in enumerate(table.header):
-        if index in used_columns or MEASUREMENT_HEADING.search(heading):
-            continue
-        cells = [row.cells[index] for row in table.rows]
-        if _look_like_ids([cell for cell in cells if not NOT_AN_ID.fullmatch(cell)], len(cells)):
-            raise InputError(
-                f"{table.header_location}: the table has no patient column, but the values of "
-                f"{heading!r} repeat like patient ids. To split by them, set "
-                f"`columns: {{patient: {heading!r}}}` on the source. {OTHERWISE}"
-            )
+def refuse_ids_in_columns(columns: TableColumns) -> None:
+    for heading in repeated_id_columns(columns):
+        raise InputError(
+            f"{columns.table.header_location}: the table has no patient column, but the values of "
+            f"{heading!r} repeat like patient ids. To split by them, set "
+            f"`columns: {{patient: {heading!r}}}` on the source. {OTHERWISE}"
+        )
 
 
-def refuse_ids_in_names(source: SourceSettings, records: Sequence[ImageRecord]) -> None:
-    names = sorted({record.name for record in records if not record.excluded})
+def repeated_id_pattern(names: Collection[str]) -> str | None:
+    """A `patient_pattern` whose matches in these file names repeat like patient ids."""
     for pattern in NAME_PATTERNS:
-        ids = [find_patient(name, pattern) or "" for name in names]
-        if _look_like_ids(ids, len(names)):
-            ((commonest, _),) = Counter(filter(None, ids)).most_common(1)
-            first, second, *_ = (n for n, id_ in zip(names, ids, strict=True) if id_ == commonest)
-            raise InputError(
-                f"{source.path}: no image has a patient id, but names such as {first} and "
-                f"{second} seem to hold one. To split by it, set `patient_pattern: '{pattern}'` "
-                f"on the source. {OTHERWISE}"
-            )
+        if _look_like_ids([find_patient(name, pattern) or "" for name in names], len(names)):
+            return pattern
+    return None
+
+
+def refuse_ids_in_names(source: SourceSettings, names: Collection[str]) -> None:
+    if pattern := repeated_id_pattern(names):
+        ids = {name: find_patient(name, pattern) for name in sorted(names)}
+        ((commonest, _),) = Counter(filter(None, ids.values())).most_common(1)
+        first, second, *_ = (name for name in ids if ids[name] == commonest)
+        raise InputError(
+            f"{source.path}: no image has a patient id, but names such as {first} and "
+            f"{second} seem to hold one. To split by it, set `patient_pattern: '{pattern}'` "
+            f"on the source. {OTHERWISE}"
+        )
 
 
 def _look_like_ids(values: Sequence[str], images: int) -> bool:

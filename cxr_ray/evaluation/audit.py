@@ -129,6 +129,5 @@ def _mark_box(
     parts: Sequence[AuditedImages], column: int, features: ShortcutFeatures, site: int | None
 ) -> Box:
     labels_N = np.max([part.of_class(column).labels_N for part in parts], axis=0)
-    return marks.best_window(
-        features.window_ranks_NM, np.where(features.sites_N == site, labels_N, -1)
-    ).box
+    in_site_N = features.sites_N == site
+    return marks.best_window(features.edges_NHW[in_site_N], labels_N[in_site_N]).box

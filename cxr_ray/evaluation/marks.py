@@ -4,6 +4,7 @@ A burnt-in word or a plate shows in one place, which a probe over all the cells 
 probe chooses a single window, on the training folds, and scores an image by its edges there.
 """
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ def _squares(side: int) -> list[Window]:
 # Single cells find a fixed mark, and squares of nine one that moves a little. The last two windows
 # find a mark that can be anywhere, and leave out the rim, where most films have their side marker.
 WINDOWS = [*_squares(1), *_squares(3), Window(3, 3, 17, 17), Window(2, 4, 18, 18)]
+NEAR_TIE = 0.01  # in AUROC
 
 
 def window_ranks(edges_NHW: np.ndarray) -> np.ndarray:
@@ -48,8 +50,13 @@ def window_ranks(edges_NHW: np.ndarray) -> np.ndarray:
     return ranks_NM
 
 
-def best_window(ranks_NM: np.ndarray, labels_N: np.ndarray) -> Window:
-    return WINDOWS[np.abs(_separations(ranks_NM, labels_N[:, None])).argmax()]
+def best_window(edges_NHW: np.ndarray, labels_N: np.ndarray) -> Window:
+    """Of the windows that separate the labels about equally well, the one that differs most."""
+    separations_M = np.abs(_separations(window_ranks(edges_NHW), labels_N[:, None]))[0]
+    means = [edges_NHW[labels_N == label].mean(axis=0, dtype=float) for label in (0, 1)]
+    differences_HW = np.abs(means[1] - means[0])
+    candidates = compress(WINDOWS, separations_M >= separations_M.max() - NEAR_TIE)
+    return max(candidates, key=lambda x: differences_HW[x.top : x.bottom, x.left : x.right].mean())
 
 
 def mark_scores(ranks_NM: np.ndarray, labels_NC: np.ndarray, folds_N: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class ShortcutFeatures(NamedTuple):
     site_prevalence_NC: np.ndarray
     attributes: dict[str, Attribute]
     probes: dict[str, probes.ProbeScores]  # by the names in `PROBES`
-    window_ranks_NM: np.ndarray  # the features of the mark probe
+    edges_NHW: np.ndarray  # what the mark probe sees
 
 
 def fit_shortcut_probes(
@@ -74,5 +74,5 @@ def fit_shortcut_probes(
             name: probes.cross_validate_probe(*fits[name], labels_NC, sites_N, folds_N)
             for name in PROBES
         },
-        window_ranks_NM=ranks_NM,
+        edges_NHW=statistics.edges_NHW,
     )

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cxr_ray.imaging.lungs import Lungs
 from cxr_ray.imaging.scaling import WHOLE_IMAGE, box_slices, to_square
 
-THUMBNAIL_VERSION = 2  # Raise it when thumbnails change, so that cached ones are not used.
+THUMBNAIL_VERSION = 3  # Raise it when thumbnails or their notes change, to outdate stored ones.
 THUMBNAIL_SIZE = 128
 FFT_WINDOW = np.outer(np.hanning(32) ** 0.5, np.hanning(32) ** 0.5)
 BLOCKS = 6  # across a thumbnail

@@ -13,8 +13,9 @@ from cxr_ray.imaging.file_checks import MAX_PIXELS, UnreadableImage, is_dicom, r
 from cxr_ray.imaging.grey_levels import to_uint8
 
 # Raise this when any file could decode to other pixels. Models trained before it go on predicting.
-DECODER_VERSION = 1
+DECODER_VERSION = 2
 TIFF_PHOTOMETRIC_TAG = 262
+JPEG_END = b"\xff\xd9"
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "JPEG2000", "GIF")
 
 
@@ -35,6 +36,10 @@ def decode(data: bytes) -> np.ndarray:
         image = decode_dicom(data)
     else:
         image = _decode_plain_image(data)
+    return require_not_blank(image)
+
+
+def require_not_blank(image: np.ndarray) -> np.ndarray:
     if image.min() == image.max():
         raise UnreadableImage("the image is blank")
     return image
@@ -52,11 +57,9 @@ def _decode_plain_image(data: bytes) -> np.ndarray:
         cause = "HTML or XML, not an image" if is_page else "cut off, or not an image"
         raise UnreadableImage(cause) from None
     require_size(*header.size)
-    try:
-        # Grey at the file's own depth, and rotated as its EXIF says.
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
-    except cv2.error:
-        image = None
+    image = _decode_with_opencv(data)
+    if image is None and header.format == "JPEG":
+        image = _decode_jpeg_without_its_end(data)
     if image is None or (image.dtype.kind == "f" and not np.isfinite(image).all()):
         raise UnreadableImage(f"the {header.format} file is cut off or damaged")
     # OpenCV inverts a white-is-zero TIFF only if it has eight bits.
@@ -64,3 +67,19 @@ def _decode_plain_image(data: bytes) -> np.ndarray:
         getattr(header, "tag_v2", {}).get(TIFF_PHOTOMETRIC_TAG) == 0 and image.dtype != np.uint8
     )
     return 255 - to_uint8(image) if white_is_zero else to_uint8(image)
+
+
+def _decode_with_opencv(data: bytes) -> np.ndarray | None:
+    """Grey at the file's own depth, and rotated as its EXIF says."""
+    try:
+        return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
+    except cv2.error:
+        return None
+
+
+def _decode_jpeg_without_its_end(data: bytes) -> np.ndarray | None:
+    """Some programs omit the end marker. If no pixel is missing, bytes added there change none."""
+    first, second = (
+        _decode_with_opencv(data + filler + JPEG_END) for filler in (b"", b"\xa5" * 256)
+    )
+    return None if first is None or second is None or (first != second).any() else first

@@ -6,10 +6,11 @@ import warnings
 import cv2
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_windowing, pixel_array
+from pydicom.pixels import apply_color_lut, pixel_array
 
+from cxr_ray.imaging.dicom_display import displayed
 from cxr_ray.imaging.file_checks import UnreadableImage, require_size
-from cxr_ray.imaging.grey_levels import stretch, to_uint8
+from cxr_ray.imaging.grey_levels import to_uint8
 
 
 def decode_dicom(data: bytes) -> np.ndarray:
@@ -30,58 +31,47 @@ def _displayed_pixels(dataset: pydicom.Dataset) -> np.ndarray:
         raise UnreadableImage("the DICOM file holds several frames")
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    _correct_colour_model(dataset)
     try:
-        stored = pixel_array(dataset)
+        stored = pixel_array(dataset, correct_unused_bits=False)
     except (RuntimeError, NotImplementedError) as error:
         encoding = dataset.file_meta.TransferSyntaxUID.name
         cause = f"its pixels are cut off, or cannot be decoded: {encoding}"
         raise UnreadableImage(cause) from error
-    stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
-    photometric = dataset.PhotometricInterpretation
-    if photometric == "PALETTE COLOR":
+    stored = _stored_bits(stored.astype(stored.dtype.newbyteorder("="), copy=False), dataset)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, dataset)
     if stored.ndim == 3:
         return to_uint8(cv2.cvtColor(stored, cv2.COLOR_RGB2GRAY))
-    image = _apply_window(stored, dataset)
-    return 255 - image if photometric == "MONOCHROME1" else image
+    return displayed(stored, dataset)
 
 
-def _apply_window(stored: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    has_window = dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None
-    if not has_window and not dataset.get("VOILUTSequence"):
-        return _scale_without_window(stored, dataset)
-    if stored.itemsize > 2:
-        return _window_values(stored.ravel(), dataset).reshape(stored.shape)
-    lowest = int(stored.min())  # A look-up table windows each level once, and not each pixel.
-    table = _window_values(np.arange(lowest, int(stored.max()) + 1), dataset)
-    return table[stored.astype(np.int32) - lowest]
+def _correct_colour_model(dataset: pydicom.Dataset) -> None:
+    """A file that was decompressed may still claim the subsampled colours of its JPEG."""
+    is_compressed = dataset.file_meta.TransferSyntaxUID.is_compressed
+    has_all_samples = len(dataset.PixelData) >= 3 * dataset.Rows * dataset.Columns
+    if (
+        dataset.PhotometricInterpretation == "YBR_FULL_422"
+        and has_all_samples
+        and not is_compressed
+    ):
+        dataset.PhotometricInterpretation = "YBR_FULL"
 
 
-def _window_values(levels: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    values = apply_modality_lut(levels, dataset)
-    if dataset.get("VOILUTSequence"):
-        # pydicom's own look-up wraps round where the table's entries are narrower than its index.
-        item = dataset.VOILUTSequence[0]
-        count, first, _ = item.LUTDescriptor
-        data = item.LUTData
-        if isinstance(data, bytes):
-            data = np.frombuffer(data, "u1" if len(data) == count else "<u2")
-        table = np.array(data, dtype=float)
-        shown = table[np.clip(np.rint(values - first), 0, len(table) - 1).astype(int)]
-        return stretch(shown[None], table.min(), table.max())[0]
-    # The two extremes show what pydicom gives for the window's black and white.
-    shown = apply_windowing(np.r_[-1e12, 1e12, values], dataset)
-    return stretch(shown[None], shown[0], shown[1])[0, 2:]
+def _stored_bits(values: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
+    """Clear the bits beyond `BitsStored`, which may hold an overlay, unless the image uses them.
 
+    If it does, clearing them makes the levels wrap round, which shows as sudden jumps.
+    """
+    bits = dataset.BitsStored
+    unused = 8 * values.itemsize - bits
+    if unused <= 0 or np.array_equal(cleared := (values << unused) >> unused, values):
+        return values
+    shift = (dataset.get("HighBit") or 0) + 1 - bits
+    if 0 < shift <= unused and not (values & (2**shift - 1)).any():
+        return values >> shift
 
-def _scale_without_window(stored: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    if (padding := stored == dataset.get("PixelPaddingValue")).any() and not padding.all():
-        exposed = stored[~padding]
-        black = (
-            exposed.max() if dataset.PhotometricInterpretation == "MONOCHROME1" else exposed.min()
-        )
-        stored = np.where(padding, black, stored)
-    if "ModalityLUTSequence" in dataset:
-        return to_uint8(apply_modality_lut(stored, dataset))
-    has_negative_slope = float(dataset.get("RescaleSlope") or 1) < 0
-    return 255 - to_uint8(stored) if has_negative_slope else to_uint8(stored)
+    def jumps(image: np.ndarray) -> int:
+        return int((np.abs(np.diff(image.astype(np.int32), axis=1)) > 2 ** (bits - 1)).sum())
+
+    return values if jumps(values) < jumps(cleared) else cleared

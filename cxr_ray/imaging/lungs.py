@@ -24,6 +24,7 @@ CROP_VERSION = "1-54fc92a2"  # the one that new studies use
 INPUT_SIZE = 96
 # The locator expects an error of about 0.01 for an upright chest, and of 0.04 for any other.
 CLEARLY_UPRIGHT_ERROR = 0.02
+MAX_FRONTAL_ERROR = 0.03
 OUTWARD = np.array([-1, -1, 1, 1])
 _this_thread = threading.local()
 
@@ -71,6 +72,14 @@ def looks_frontal(image: np.ndarray, lungs: Lungs) -> bool:
     mediastinum = upper_chest[:, 13:19]
     lung_fields = upper_chest[:, np.r_[5:11, 21:27]]
     return bool(lungs.is_chest and mediastinum.mean() > lung_fields.mean())
+
+
+def is_clearly_frontal(image: np.ndarray, lungs: Lungs) -> bool:
+    """A stricter test than `looks_frontal`, for an image that `turn_upright` has returned.
+
+    In one of eight orientations almost any image looks frontal, but the locator is then unsure.
+    """
+    return looks_frontal(image, lungs) and bool(lungs.errors_24.mean() < MAX_FRONTAL_ERROR)
 
 
 def turn_upright(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from cxr_ray.catalog.dicom_headers import read_dicom_tags, with_dicom_header
+from cxr_ray.catalog.dicom_headers import read_dicom_tags, with_tags
 from cxr_ray.catalog.files import IMAGE_SUFFIXES, walk_files
 from cxr_ray.catalog.findings import Labels
 from cxr_ray.catalog.records import ImageRecord
@@ -68,7 +68,8 @@ def preprocess_files(preprocessing: Preprocessing, batch: pa.Table) -> pa.Table:
             continue
         small = shrink(image)
         lungs = find_lungs(small, preprocessing.crop_version)
-        warning = with_dicom_header(ImageRecord(path, path, path, Labels())).why_not_frontal()
+        tags = read_dicom_tags(path) if is_dicom(data) else None
+        warning = with_tags(ImageRecord(path, path, path, Labels()), tags or {}).why_not_frontal()
         if not warning and not looks_frontal(small, lungs):
             warning = "no upright frontal chest was found"
         pixels.append(preprocessing.apply(image, lungs))

@@ -47,7 +47,7 @@ def cautions(audit: AuditTables | None) -> list[str]:
     if audit is None:
         return [NOT_AUDITED]
     sentences = [
-        f"{name} is confounded: {_causes(checks)}. {_consequence(checks)}"
+        f"{name} is confounded. {_causes(checks)} {_consequence(checks)}"
         for name, checks in checks_by_class(audit)
         if checks["confounded"].any()
     ]
@@ -73,9 +73,9 @@ def checks_by_class(audit: AuditTables) -> Iterator[tuple[str, pd.DataFrame]]:
 def _causes(checks: pd.DataFrame) -> str:
     causes = []
     for check, row in checks[checks["over_limit"]].iterrows():
-        where = "" if check == SOURCE else f"within {row['detail']} "
-        causes.append(f"{where}{_cause(check, checks['value'])} (AUROC {row['value']:.2f})")
-    return ", and ".join(causes)
+        where = "" if check == SOURCE else f"Within {row['detail']}, "
+        causes.append(f"{where}{_cause(check, checks['value'])} (AUROC {row['value']:.2f}).")
+    return " ".join(causes)
 
 
 def _cause(check: str, values: pd.Series) -> str:
@@ -86,11 +86,11 @@ def _cause(check: str, values: pd.Series) -> str:
             f"and {top:.0%} to {bottom:.0%} of the height from the top left, predict it"
         )
     return {
-        SOURCE: "an image's source alone predicts it",
+        SOURCE: "An image's source alone predicts it",
         "border" + WORST_SOURCE: "the border predicts it with the lungs hidden",
         "technique" + WORST_SOURCE: "size, noise, compression and grey levels predict it",
-        ATTRIBUTE + HIDDEN_SOURCE: "the images seem to come from several places or machines, "
-        "which predict it",
+        ATTRIBUTE + HIDDEN_SOURCE: "the images fall into technically different sets, "
+        "and the set predicts it",
     }.get(check, f"{check.removeprefix(ATTRIBUTE)} alone predicts it")
 
 

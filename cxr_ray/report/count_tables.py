@@ -60,6 +60,16 @@ def by_subgroup(images: pd.DataFrame) -> pd.DataFrame:
     return subgroups.value_counts().sort_index().to_frame("Images")
 
 
+def in_each_role(study: Study, cohort: Cohort, roles_N: np.ndarray) -> pd.DataFrame:
+    """A column for each role, with its images, its groups and each class's positives."""
+    columns = {}
+    for role in Role:
+        in_role_N = roles_N == role
+        positives_C = (cohort.labels_NC[in_role_N] == 1).sum(axis=0)
+        columns[role.name] = [in_role_N.sum(), len(set(cohort.groups_N[in_role_N])), *positives_C]
+    return pd.DataFrame(columns, ["images", "groups", *(f"with {name}" for name in study.classes)])
+
+
 def by_role(study: Study, cohort: Cohort, folds: Sequence[Fold]) -> pd.DataFrame:
     """The images of an average fold. Each is counted once, under its rarest finding."""
     masks = {"Test": [fold.roles_N == Role.test for fold in folds]}

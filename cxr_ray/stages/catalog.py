@@ -12,10 +12,12 @@ from cxr_ray.catalog.findings import resolve_finding
 from cxr_ray.catalog.listing import list_images, require_files, seen_by_weights, used_images
 from cxr_ray.catalog.patients import ASK_WHETHER_SHARED, patient_groups, patient_keys, share_ids
 from cxr_ray.catalog.records import NOT_SAMPLED
+from cxr_ray.catalog.sources import SourceAccount
 from cxr_ray.cohort.cohort import Cohort, given_roles, sample_by_class, site_numbers
 from cxr_ray.cohort.splits import require_enough_groups
 from cxr_ray.errors import InputError
 from cxr_ray.recipes import default_recipe
+from cxr_ray.report.terminal import Terminal
 from cxr_ray.study.settings import RECIPE_SETTINGS, Study, TaskSettings
 
 MIN_UNSEEN_PATIENTS = 10
@@ -25,12 +27,20 @@ class Catalog(NamedTuple):
     study: Study  # with every default settled
     images: pd.DataFrame
     usable_count: int  # It decides the defaults of the recipe.
+    accounts: dict[str, SourceAccount]  # by source
+
+    @property
+    def notes(self) -> list[str]:
+        """How the readers took what was not plain. It may quote a table, so reports omit it."""
+        return [f"{name}: {x}" for name, account in self.accounts.items() for x in account.notes]
 
 
-def catalog_study(study: Study, has_own_classes: bool = True) -> Catalog:
+def catalog_study(study: Study, has_own_classes: bool = True, quick: bool = False) -> Catalog:
     """A test of finished models has their classes, whether or not its sources name them."""
     given_classes = () if has_own_classes else study.classes
-    images = list_images(study.sources, given_classes, study.task.kind == "multiclass")
+    images, accounts = list_images(
+        study.sources, given_classes, study.task.kind == "multiclass", quick
+    )
     usable_count = int(images["excluded"].isna().sum())
     study = _honour_split_column(study, images)
     study = settle_defaults(
@@ -45,7 +55,15 @@ def catalog_study(study: Study, has_own_classes: bool = True) -> Catalog:
     elif study.split.kind == "source":
         images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
         _require_known_id_sharing(study, images)
-    return Catalog(study, images, usable_count)
+    return Catalog(study, images, usable_count, accounts)
+
+
+def catalog_with_notes(study: Study, terminal: Terminal, has_own_classes: bool = True) -> Catalog:
+    with terminal.timed("Listing images"):
+        catalog = catalog_study(study, has_own_classes)
+    for note in catalog.notes:
+        terminal.note(note)
+    return catalog
 
 
 def settle_defaults(study: Study, classes: tuple[str, ...], usable_count: int) -> Study:
@@ -149,7 +167,11 @@ def _honour_split_column(study: Study, images: pd.DataFrame) -> Study:
 
 
 def _table_sources(study: Study) -> list[str]:
-    return [name for name, source in study.sources.items() if (source.kind or name) == "table"]
+    return [
+        name
+        for name, source in study.sources.items()
+        if (source.kind or name) == "table" or source.label_table
+    ]
 
 
 def _require_known_id_sharing(study: Study, images: pd.DataFrame) -> None:

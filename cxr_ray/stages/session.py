@@ -33,7 +33,11 @@ def study_session(
     other_inputs: Mapping[str, str] = {},
 ) -> Iterator[Context]:
     """Yield the stages' context, and publish their results if they all succeed."""
-    readable = {f"sources.{name}.path": source.path for name, source in study.sources.items()}
+    readable = {
+        f"sources.{name}.{setting}": path
+        for name, source in study.sources.items()
+        for setting, path in source.paths().items()
+    }
     writable = {"--out": folder.root.path_of(STATE), "store": study.store}
     paths = SharedPaths({**readable, **other_inputs}, writable)
     with _writing_log(folder):

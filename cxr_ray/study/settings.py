@@ -33,8 +33,9 @@ Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
 TableColumn = Literal[
-    "path", "labels", "patient", "view", "age", "sex", "severity", "split", "site", "scanner"
-]
+    "path", "labels", "patient", "exam", "date", "view", "age", "sex", "severity", "split", "site",
+    "scanner", "modality", "body_part", "reader", "box",
+]  # fmt: skip
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -84,16 +85,28 @@ class SourceSettings(Section):
     """A reader, such as `nih`, `table` or `folders`. By default, the source's name."""
     path: str = Field(min_length=1)
     """The source's folder, or the file of a table."""
+    images: str | None = Field(default=None, min_length=1)
+    """The folder with the images of a table. By default, the table's own folder."""
+    label_table: str | None = Field(default=None, min_length=1)
+    """For your own images: a second table with their labels. It is joined by exam, or else by file
+    name or by patient.
+    """
     partial: bool = False
     """Go on although more than 1% of the listed files are missing or unreadable."""
     rules_out: Names = ()
     """More findings that a labelled image of this source is known not to have."""
     finding_columns: Names = ()
-    """For `table`: the columns that are findings. By default, every column of 1 and 0."""
+    """The table's columns that are findings. By default, those that hold 1 and 0."""
+    blank: Literal["unknown", "negative"] | None = None
+    """What an empty label cell means. By default `unknown`, or what a set's publisher says."""
+    uncertain: Literal["unknown", "positive", "negative"] | None = None
+    """What -1 in a finding's column means. By default `unknown`."""
     columns: dict[TableColumn, str] = {}
-    """For `table`: the headings that are not recognised by themselves, as `{patient: Case No}`."""
+    """The table's headings that are not recognised by themselves, as `{patient: Case No}`.
+    An empty one, as in `{site: ""}`, leaves a recognised column unused.
+    """
     attributes: Names = ()
-    """For `table`: more columns to keep, for filters, subgroups and the audit."""
+    """More of the table's columns to keep, for filters, subgroups and the audit."""
     label: str | None = None
     """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
     patient_pattern: str | None = None
@@ -104,6 +117,11 @@ class SourceSettings(Section):
     """A rule, or a list of them. An image is used if it meets every condition of one rule."""
     relabel: dict[str, str] = {}
     """New names for findings, as `{old: new}`. Several may share one."""
+
+    def paths(self) -> dict[str, str]:
+        """The files and folders that the source names, by setting."""
+        paths = {"path": self.path, "images": self.images, "label_table": self.label_table}
+        return {setting: path for setting, path in paths.items() if path}
 
     @model_validator(mode="before")
     @classmethod

@@ -94,7 +94,7 @@ def _normalise(value: Any, base: AnyPath, keys: KeyPath = ()) -> Any:
     text = os.fspath(value)
     refuse_credentials(text)
     match keys:
-        case ("store",) | ("sources", _, "path"):
+        case ("store",) | ("sources", _, "path" | "images" | "label_table"):
             return absolute(text, base)
         case ("network" | "embedder", "weights") if text.endswith(WEIGHT_FILE_SUFFIXES):
             return absolute(text, base)

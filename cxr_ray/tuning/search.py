@@ -15,7 +15,7 @@ from cxr_ray.finished.models import find_models
 from cxr_ray.migration import Migration
 from cxr_ray.report.search import SearchReport
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages.catalog import catalog_study, require_trainable
+from cxr_ray.stages.catalog import catalog_with_notes, require_trainable
 from cxr_ray.stages.preparing.stage import PreparedImages, prepare
 from cxr_ray.stages.report import REPORT
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
@@ -75,7 +75,7 @@ def tune(
     space = read_search_space(base)
     base = with_largest_size(base, space)
     first_round = trials.choose_first_round(base, space)
-    settings, images, usable_count = catalog_study(base)
+    settings, images, usable_count, _ = catalog_with_notes(base, terminal)
     base = base.model_copy(update={"split": settings.split})  # A table may have given the split.
     require_trainable(settings, images)
     weights = read_weights(base.network.weights)

@@ -17,6 +17,7 @@ spec:
       - torch>=2.11
       - torchvision>=0.26
       - faiss-gpu>=1.15
+      - charset-normalizer>=3.4
       - filelock>=3.12
       - huggingface-hub>=1.0
       - jinja2>=3.1
@@ -34,6 +35,8 @@ spec:
       - pyarrow>=21
       - pydantic>=2.11
       - pydicom>=3.0
+      - pylibjpeg>=2.0
+      - pylibjpeg-openjpeg>=2.2
       - python-calamine>=0.12
       - python-gdcm>=3.0
       - pyyaml>=6

@@ -8,6 +8,7 @@ pip:
   - torch>=2.11
   - torchvision>=0.26
   - faiss-gpu>=1.15
+  - charset-normalizer>=3.4
   - filelock>=3.12
   - huggingface-hub>=1.0
   - jinja2>=3.1
@@ -25,6 +26,8 @@ pip:
   - pyarrow>=21
   - pydantic>=2.11
   - pydicom>=3.0
+  - pylibjpeg>=2.0
+  - pylibjpeg-openjpeg>=2.2
   - python-calamine>=0.12
   - python-gdcm>=3.0
   - pyyaml>=6

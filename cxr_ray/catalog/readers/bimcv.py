@@ -1,13 +1,15 @@
 """BIMCV COVID-19+ (de la Iglesia Vayá et al., arXiv:2006.01174), and its negative partition."""
 
-import json
 import re
+from typing import Any
 
 from cxr_ray.catalog.dicom_headers import with_tags
 from cxr_ray.catalog.files import walk_files
 from cxr_ray.catalog.findings import COVID, Labels, complete_labels
-from cxr_ray.catalog.records import ImageRecord, parse_view
+from cxr_ray.catalog.records import ImageRecord
+from cxr_ray.catalog.views import parse_view
 from cxr_ray.errors import InputError
+from cxr_ray.imaging.sidecar import display_digest, read_sidecar
 from cxr_ray.storage.paths import AnyPath, as_path
 from cxr_ray.study.settings import SourceSettings
 
@@ -43,7 +45,8 @@ def _labels_of_partition(folder: AnyPath) -> Labels:
 def _read_record(path: AnyPath, labels: Labels) -> ImageRecord:
     is_ct_volume = path.suffix == ".gz"
     view = re.search(r"_vp-([a-z]+)", path.name)
-    tags = {} if is_ct_volume else _read_json_tags(path.with_suffix(".json"))
+    fields = {} if is_ct_volume else _read_json(path.with_suffix(".json"))
+    tags = {name: _first_value(value) for name, value in fields.items()}
     record = ImageRecord(
         name=path.name,
         location=str(path),
@@ -51,26 +54,23 @@ def _read_record(path: AnyPath, labels: Labels) -> ImageRecord:
         labels=labels,
         patient=path.name.split("_")[0],
         view="CT" if is_ct_volume else parse_view(view[1] if view else ""),
-        # The PNG holds the stored values, and only the JSON says which way round they are.
+        # The PNG holds the stored values, and only the JSON says how to show them.
         inverted=tags.get("PhotometricInterpretation") == "MONOCHROME1",
+        window=display_digest(fields),
         excluded=None if is_ct_volume or tags else "no JSON of DICOM fields beside it",
     )
     return with_tags(record, tags)
 
 
-def _read_json_tags(path: AnyPath) -> dict[str, str]:
-    """Tags by keyword, from DICOM's JSON form, {"00280004": {"Value": [...]}}, or as they are."""
-    from pydicom.datadict import keyword_for_tag
-
+def _read_json(path: AnyPath) -> dict[str, Any]:
     try:
-        fields = dict(json.loads(path.read_bytes()))
+        return read_sidecar(path.read_bytes())
     except FileNotFoundError:
         return {}
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: not a JSON object of DICOM fields ({error})") from None
-    tags = {}
-    for key, field in fields.items():
-        value = (field.get("Value") or [""])[0] if isinstance(field, dict) else field
-        is_tag = re.fullmatch(r"[0-9A-Fa-f]{8}", key)
-        tags[keyword_for_tag(int(key, 16)) if is_tag else key] = str(value or "").strip()
-    return tags
+
+
+def _first_value(values: list[Any]) -> str:
+    value = values[0] if values else ""
+    return "" if isinstance(value, dict) else str(value or "").strip()

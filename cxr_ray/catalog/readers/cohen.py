@@ -3,9 +3,10 @@
 import re
 
 from cxr_ray.catalog import findings
+from cxr_ray.catalog.blanks import none_if_blank
 from cxr_ray.catalog.files import FileIndex, find_table
 from cxr_ray.catalog.findings import COVID, NORMAL, PNEUMONIA, PNEUMONIAS, Labels
-from cxr_ray.catalog.records import ImageRecord, none_if_blank
+from cxr_ray.catalog.records import ImageRecord
 from cxr_ray.catalog.table_files import exact_headings, read_records
 from cxr_ray.storage.paths import AnyPath, as_path
 from cxr_ray.study.settings import SourceSettings
@@ -27,7 +28,7 @@ def read(source: SourceSettings) -> list[ImageRecord]:
     table = find_table(as_path(source.path), "metadata.csv")
     files = FileIndex(table.parent, "images")
     scores = _brixia_scores(table.with_name("brixia_scores.csv"))
-    rows = list(read_records(table, REQUIRED, OPTIONAL, errors="replace"))
+    rows = list(read_records(table, REQUIRED, OPTIONAL))
     infected = {row["patient"] for _, row in rows if COVID in _parse_diagnoses(row["finding"])}
     records = []
     for location, row in rows:

@@ -18,7 +18,7 @@ def read(source: SourceSettings) -> list[ImageRecord]:
     table = find_table(as_path(source.path), "metadata.csv")
     files = FileIndex(table.parent, "images")
     records = []
-    for location, row in read_records(table, REQUIRED, OPTIONAL, errors="replace"):
+    for location, row in read_records(table, REQUIRED, OPTIONAL):
         name = row["imagename"] or row["patient"]
         if not row["imagename"]:  # In Figure 1, COVID-00003a and COVID-00003b are one patient.
             row["patient"] = re.sub(r"(?<=\d)[a-z]$", "", name)

@@ -1,59 +1,92 @@
 """Images in a folder for each class, or with one `label` for all, also below train/ and test/."""
 
-from cxr_ray.catalog.dicom_headers import read_dicom_tags, with_dicom_header, with_tags
-from cxr_ray.catalog.files import DICOM_SUFFIXES, IMAGE_SUFFIXES, walk_files
-from cxr_ray.catalog.findings import Labels, labels_from_list, require_few_findings
-from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, parse_findings
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from cxr_ray.catalog.files import IMAGE_SUFFIXES, may_be_an_image, walk_files, why_no_radiograph
+from cxr_ray.catalog.findings import Labels
+from cxr_ray.catalog.listed_labels import read_listed_labels
+from cxr_ray.catalog.records import ImageRecord, parse_findings
+from cxr_ray.catalog.source_listing import SourceListing, records_to_frame
 from cxr_ray.catalog.unused_ids import find_patient
 from cxr_ray.errors import InputError, parse_at
-from cxr_ray.storage.paths import as_path
+from cxr_ray.storage.paths import AnyPath, as_path
 from cxr_ray.study.settings import SourceSettings
 
-NOT_IMAGES = (".txt", ".csv", ".json", ".md", ".xlsx", ".xml", ".yaml", ".yml", ".pdf", ".zip")
-MASK_FOLDERS = ("mask", "masks")
+ROLE_FOLDER = re.compile(
+    r"(?:(?:seg|img|images|data)[ _-])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ate|ation)?)?|dev)|"
+    r"(?P<test>test(?:ing)?))(?:[ _-]?(?:set|data|dataset|images|split))?",
+    re.IGNORECASE,
+)
+NO_CLASS_FOLDER = re.compile(r"(images?|imgs?|data(set)?|files|png|jpe?g|dicoms?|archive)", re.I)
+SECOND_COPY = "in a second copy of the folder"
 
 
-def read(source: SourceSettings) -> list[ImageRecord]:
-    return [with_dicom_header(record) for record in list_class_folders(source)]
-
-
-def read_dicom(source: SourceSettings) -> list[ImageRecord]:
-    """Like `read`, but only for the files that are DICOM by their content or their name."""
-    records = []
-    for record in list_class_folders(source):
-        tags = read_dicom_tags(record.path)
-        if tags is not None or record.path.lower().endswith(DICOM_SUFFIXES):
-            records.append(with_tags(record, tags or {}))
-    return records
-
-
-def list_class_folders(source: SourceSettings) -> list[ImageRecord]:
+def read(source: SourceSettings) -> SourceListing:
     root = as_path(source.path)
+    names = [
+        (as_path(folder) / file).relative_to(root).as_posix() for folder, file in walk_files(root)
+    ]
+    names = [name for name in names if may_be_an_image(name)]
+    has_class_folders = not (source.label or source.label_table)
+    copies = _second_copies(root, names) if has_class_folders else set()
+    wrapper = _wrapper([name for name in names if name not in copies])
+
     records = []
-    for folder, file in walk_files(root):
-        path = as_path(folder) / file
-        name = path.relative_to(root).as_posix()
-        folders = name.split("/")[:-1]
-        role = ROLE_NAMES.get(folders[0].lower()) if folders else None
-        folders = folders[1:] if role else folders
-        label = source.label or (folders[0] if folders else "")
-        # DICOM files often have no extension, so in a class's folder any unknown file counts.
-        if file.lower().endswith(IMAGE_SUFFIXES) or (
-            label and not file.lower().endswith(NOT_IMAGES)
-        ):
+    for name in names:
+        folders = name.removeprefix(wrapper).split("/")[:-1]
+        roles = [match.lastgroup for match in map(ROLE_FOLDER.fullmatch, folders[:2]) if match]
+        classes = [
+            x for x in folders if not (ROLE_FOLDER.fullmatch(x) or NO_CLASS_FOLDER.fullmatch(x))
+        ]
+        label = classes[0] if classes and has_class_folders else source.label or ""
+        # DICOM files often have no extension, so among labelled files any unknown one counts.
+        if label or source.label_table or name.lower().endswith(IMAGE_SUFFIXES):
+            path = str(root / name)
+            excluded = SECOND_COPY if name in copies else why_no_radiograph(name)
+            labels = Labels() if excluded else Labels(parse_at(path, parse_findings, label))
             patient = find_patient(name, source.patient_pattern)
-            record = ImageRecord(name, str(path), str(path), Labels(), patient, given_role=role)
-            if any(part.lower() in MASK_FOLDERS for part in folders):
-                records.append(record._replace(excluded="a mask, not a radiograph"))
-            else:
-                records.append(
-                    record._replace(labels=Labels(parse_at(folder, parse_findings, label)))
-                )
-    reported = frozenset().union(*(record.labels.positive for record in records))
-    if not reported:
+            role = roles[0] if roles else None
+            records.append(
+                ImageRecord(name, path, path, labels, patient, given_role=role, excluded=excluded)
+            )
+
+    label_sets = {record.labels.positive for record in records}
+    if not any(label_sets) and not source.label_table:
         raise InputError(
-            f"{root}: found no folder per class with images in it; for images of one class, give "
-            "the source a `label`"
+            f"{root}: found no folder per class with images in it. For images of one class, give "
+            "the source a `label`. If a table has the labels, give it as `label_table`."
         )
-    require_few_findings(reported, root)
-    return [r._replace(labels=labels_from_list(r.labels.positive, reported)) for r in records]
+    readings, notes = read_listed_labels(label_sets, source, root)
+    records = [record._replace(**readings[record.labels.positive]._asdict()) for record in records]
+    return SourceListing(records_to_frame(records), notes=notes)
+
+
+def _wrapper(names: Collection[str]) -> str:
+    """The one folder that holds all of `train/CLASS/` and `test/CLASS/`, as a download may have."""
+    starts = {tuple(name.split("/")[:2]) for name in names if name.count("/") >= 3}
+    tops = {name.partition("/")[0] for name in names if "/" in name}
+    if len(tops) == 1 and starts and all(ROLE_FOLDER.fullmatch(second) for _, second in starts):
+        return f"{min(tops)}/"
+    return ""
+
+
+def _second_copies(root: AnyPath, names: Collection[str]) -> set[str]:
+    """The files in a folder that repeats the folders beside it, as chest_xray/chest_xray/ does."""
+    subfolders = defaultdict(set)
+    for name in names:
+        top, *rest = name.split("/")
+        if rest:
+            subfolders[top].update(rest[:-1][:1])
+    copies: set[str] = set()
+    for top, inner in subfolders.items():
+        if inner & (subfolders.keys() - {top}) and not ROLE_FOLDER.fullmatch(top):
+            inside = {name for name in names if name.startswith(f"{top}/")}
+            if not {name.partition("/")[2] for name in inside} <= set(names):
+                raise InputError(
+                    f"{root / top}/ has the same folders as those beside it, but other files. "
+                    "It is no class. Give one of the two as the source's path, or move it away."
+                )
+            copies |= inside
+    return copies

@@ -1,114 +1,78 @@
-"""A user's own table, with a row for each image."""
+"""A table with a row for each image: a user's own, or that of a published set."""
 
-import os
 import re
+from dataclasses import replace
+from typing import Any
 
-from cxr_ray.catalog import findings
-from cxr_ray.catalog.attributes import PREFIX
-from cxr_ray.catalog.dicom_headers import with_dicom_header
-from cxr_ray.catalog.finding_columns import choose_finding_columns, labels_from_columns
-from cxr_ray.catalog.records import ROLE_NAMES, ImageRecord, none_if_blank, parse_findings
-from cxr_ray.catalog.table_files import Headings, TextTable, read_table
-from cxr_ray.catalog.unused_ids import find_patient, lacks_ids, refuse_ids_in_columns
-from cxr_ray.errors import InputError, parse_at
-from cxr_ray.storage.paths import absolute, as_path, is_remote
+import pandas as pd
+
+from cxr_ray.catalog.columns import TableColumns, headings_of, map_distinct
+from cxr_ray.catalog.findings import Labels, Reading
+from cxr_ray.catalog.image_paths import find_images
+from cxr_ray.catalog.label_table import set_readings
+from cxr_ray.catalog.readers.covidx_table import is_covidx_table, read_covidx_table
+from cxr_ray.catalog.source_listing import SourceListing, with_all_fields
+from cxr_ray.catalog.table_files import read_table
+from cxr_ray.catalog.table_labels import merge_rows, read_labels
+from cxr_ray.catalog.unused_ids import find_patient
+from cxr_ray.errors import InputError
+from cxr_ray.storage.paths import AnyPath, as_path
 from cxr_ray.study.settings import SourceSettings
 
-# These are used only if the table has none of the plainer headings for the patient.
-OTHER_PATIENT_HEADINGS = (
-    "mrn|medical record number|pid|patient no|patient nr|patient num|patient number|patient code|"
-    "pat id|pat no|pt id|pt no|subject no|participant|participant id|person|person id|nhs number|"
-    "hospital number"
-)
-HEADINGS: Headings = {
-    "path": ["path", "file", "filename", "filepath", "image", "image path"],
-    "labels": ["labels", "label", "finding", "findings", "finding labels"],
-    "patient": ["patient", "patient id", "patients", "subject", "subject id"],
-    "view": ["view", "view position", "projection"],
-    "age": ["age", "patient age"],
-    "sex": ["sex", "gender", "patient sex", "patient gender"],
-    "severity": ["severity"],
-    "split": ["split"],
-    "site": ["site", "hospital", "institution", "institution name", "centre", "center"],
-    "scanner": ["scanner", "machine"],
-}
+PATIENT_FOLDER = r"(?:^|/)(patient[_-]?\d+|sub-\w+)/"  # as in CheXpert and in BIDS
+SUMMARY_ROW = re.compile(r"(grand )?totals?:?|sum:?|count:?", re.IGNORECASE)
 
 
-def read(source: SourceSettings) -> list[ImageRecord]:
-    chosen: Headings = {name: [heading] for name, heading in source.columns.items()}
-    kept = {PREFIX + heading: [heading] for heading in source.attributes}
-    headings = {**HEADINGS, **chosen, **kept}
-    table = read_table(as_path(source.path), {"path": headings["path"], **chosen, **kept})
-    if "patient" not in table.find_columns(headings):
-        headings["patient"] = OTHER_PATIENT_HEADINGS.split("|")
-    columns = table.find_columns(headings)
-    scanner_is_kept = columns.get("scanner") in [columns[name] for name in kept]
-    folder = str(as_path(source.path).parent)
-    records: list[ImageRecord] = []
-    first_record: dict[str, ImageRecord] = {}
-    all_labels = _read_labels(table, columns, source)
-    for (location, row), labels in zip(table.records(headings), all_labels, strict=True):
-        if not row["path"]:
-            raise InputError(f"{location}: the path is blank; fill it in or delete the row")
-        name = _image_name(row["path"], folder)
-        role = ROLE_NAMES.get(row["split"].lower(), none_if_blank(row["split"]))
-        record = ImageRecord(name, location, _join(folder, name), labels).with_row(row)
-        record = record._replace(severity=none_if_blank(row["severity"]), given_role=role)
-        record = record._replace(
-            hospital=none_if_blank(row["site"]),
-            scanner=None if scanner_is_kept else none_if_blank(row["scanner"]),
-            attributes={name: none_if_blank(row[name]) for name in kept},
-        )
-        if not record.patient:
-            record = record._replace(patient=find_patient(name, source.patient_pattern))
-        first = first_record.setdefault(name, record)
-        if first.labels != labels:
-            raise InputError(
-                f"{location}: {name} is also in {first.location.rpartition(', ')[2]}, with other "
-                "labels; give an image one row, with its labels as a|b"
-            )
-        records.append(with_dicom_header(record))
-    if lacks_ids(source, records):
-        refuse_ids_in_columns(table, columns.values())
-    return records
+def read(source: SourceSettings) -> SourceListing:
+    columns = open_table(source)
+    if source.label_table:
+        columns.fields.pop("labels", None)
+        readings = map_distinct(lambda _: Reading(Labels()), columns.cells("path"))
+    else:
+        readings = read_labels(columns, source)
+    images = list_rows(columns, readings, image_folder(source, columns.table.path))
+    from_names = [find_patient(x, source.patient_pattern or PATIENT_FOLDER) for x in images["name"]]
+    images["patient"] = images["patient"].where(
+        images["patient"].notna(), pd.Series(from_names, dtype=object)
+    )
+    return SourceListing(images, [columns])
 
 
-def _read_labels(
-    table: TextTable, columns: dict[str, int], source: SourceSettings
-) -> list[findings.Labels]:
-    """They are in one column as `a|b`, or else in a column for each finding."""
-    location = table.header_location
-    if source.finding_columns or "labels" not in columns:
-        if by_finding := choose_finding_columns(table, columns.values(), source.finding_columns):
-            return labels_from_columns(table, by_finding)
-        raise InputError(
-            f"{location}: the table needs a column `labels`, or a column of 1 and 0 per finding; "
-            f"its header is {','.join(table.header)[:200]!r}"
-        )
-    index = columns["labels"]
-    for heading in table.header:
-        if findings.canonical_name(heading) in findings.VOCABULARY:
-            both = f"both {table.header[index]!r} and {heading!r}"
-            raise InputError(f"{location}: {both} give labels; keep one way")
-    positives = [parse_at(row.location, parse_findings, row.cells[index]) for row in table.rows]
-    reported = frozenset().union(*positives)
-    findings.require_few_findings(reported, location)
-    return [findings.labels_from_list(positive, reported) for positive in positives]
+def open_table(source: SourceSettings) -> TableColumns:
+    path = as_path(source.path)
+    if is_covidx_table(path):
+        return TableColumns(read_covidx_table(path), source.columns, source.attributes)
+    # RSNA's `patientId` names an image, and its table has no other column for that.
+    path_headings = headings_of("path", source.columns)
+    table = read_table(
+        path, {"path": path_headings + ([] if "path" in source.columns else ["Target"])}
+    )
+    chosen: dict[Any, str] = dict(source.columns)
+    if {"patientId", "Target"} <= set(table.header) and "box" in TableColumns(table, chosen).fields:
+        own_path = {} if table.columns_named(path_headings) else {"path": "patientId"}
+        chosen = own_path | {"patient": ""} | chosen
+    columns = TableColumns(table, chosen, source.attributes)
+    if "path" not in columns.fields:
+        raise InputError(f"{table.header_location}: the table needs a column `path`")
+
+    if (is_summary := columns.cells("path").map(SUMMARY_ROW.fullmatch).notna()).any():
+        columns.table = replace(table, cells=table.cells[~is_summary])
+        columns.notes.append(f"{table.location(is_summary.idxmax())} is a total, and no image.")
+    return columns
 
 
-def _join(folder: str, name: str) -> str:
-    path = name if is_remote(name) else os.path.join(folder, name)
-    return absolute(path) if is_remote(path) else path  # S3 does not resolve `..` itself.
+def image_folder(source: SourceSettings, table: AnyPath) -> AnyPath:
+    return as_path(source.images) if source.images else table.parent
 
 
-def _image_name(written: str, folder: str) -> str:
-    r"""A Windows path such as `D:\export\1.dcm` is looked up as `export/1.dcm`, then as `1.dcm`."""
-    if is_remote(written):
-        return absolute(written)
-    name = os.path.normpath(os.path.expanduser(written.replace("\\", "/")))
-    if re.match(r"[A-Za-z]:|\\\\", written) and not os.path.isfile(name):
-        parts = name.strip("/").split("/")
-        for start in range(1, len(parts)):
-            if as_path(_join(folder, shorter := "/".join(parts[start:]))).is_file():
-                return shorter
-    return name
+def list_rows(columns: TableColumns, readings: pd.Series, root: AnyPath) -> pd.DataFrame:
+    """A row for each image. One that is listed under two patients stays twice, which joins them."""
+    table, written = columns.table, columns.cells("path")
+    if (is_blank := written == "").any():
+        location = table.location(is_blank.idxmax())
+        raise InputError(f"{location}: the path is blank; fill it in or delete the row")
+    locations = table.locations()
+    images = find_images(written, root, locations).join(columns.values())
+    images["location"] = pd.Series(locations, images.index, dtype=object)
+    images = set_readings(images, merge_rows(columns, readings, images["name"]))
+    return with_all_fields(images.drop_duplicates(["name", "patient", "given_role"]))

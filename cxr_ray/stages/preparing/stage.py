@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cxr_ray.catalog.images_file import hash_columns, images_from_arrow, images_to_arrow
 from cxr_ray.catalog.listing import require_files, used_images
+from cxr_ray.catalog.pixel_views import exclude_other_views
 from cxr_ray.catalog.records import UNREADABLE
 from cxr_ray.errors import InputError, RunError, os_error_text
 from cxr_ray.finished.models import TrainedModels
@@ -18,7 +19,7 @@ from cxr_ray.stages import catalog
 from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
 from cxr_ray.stages.preparing.preparer import ImagePreparer
 from cxr_ray.stages.preparing.unseen import group_and_find_seen
-from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX, ImageCache
+from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX, WINDOW_SUFFIX, ImageCache
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.storage.file_digests import file_digests
 from cxr_ray.storage.folder import Folder
@@ -28,7 +29,7 @@ from cxr_ray.study.layout import IMAGES
 
 PREPARE = Stage(
     "prepare",
-    version=2,
+    version=3,
     settings=("sources", "patient_ids", "task", "prepare", "split.kind"),
     reason_to_ask="was made from other images or labels",
 )
@@ -113,11 +114,13 @@ def _make(
     notes_by_digest = preparer.open_cache().thumbnails.notes()
     decoded = pd.DataFrame(
         [notes_by_digest.get(d, {}) for d in images["digest"]],
-        columns=["pixel_digest", "box", "is_turned"],
+        columns=["pixel_digest", "box", "is_turned", "is_frontal"],
     )
     boxes = decoded["box"].dropna().map(preparer.preprocessing.box)
     images = images.assign(pixel_digest=decoded["pixel_digest"], box=boxes)
     images["is_upright"] = decoded["is_turned"].ne(True)
+    images = exclude_other_views(images, decoded["is_frontal"])
+
     notes: list[str] = []
     if history.checksums:
         images, reasons, notes = group_and_find_seen(preparer, images, history)
@@ -155,6 +158,8 @@ def _with_file_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
         )
     errors = results[[isinstance(result, OSError) for result in results]]
     images = images.assign(digest=results.drop(errors.index))
+    has_window = images["window"].notna() & images["digest"].notna()
+    images.loc[has_window, "digest"] += WINDOW_SUFFIX + images.loc[has_window, "window"]
     images.loc[images["inverted"].astype(bool) & images["digest"].notna(), "digest"] += (
         INVERTED_SUFFIX
     )

@@ -11,7 +11,7 @@ from cxr_ray.finished.training_history import TrainingHistory
 from cxr_ray.report.notes import overlap_notes
 from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
 from cxr_ray.stages.preparing.preparer import ImagePreparer
-from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX
+from cxr_ray.stages.preparing.workers import digest_of_content
 from cxr_ray.storage.file_digests import file_digests
 from cxr_ray.storage.folder import Folder
 from cxr_ray.study.settings import Study
@@ -94,7 +94,7 @@ def _with_pixel_digests(preparer: ImagePreparer, files: pd.DataFrame) -> pd.Data
         )
     except OSError as error:  # Their bucket cannot be reached from here.
         digests_now = [error] * len(lacking)
-    digests_then = [digest.removesuffix(INVERTED_SUFFIX) for digest in lacking["digest"]]
+    digests_then = map(digest_of_content, lacking["digest"])
     is_unchanged = [now == then for now, then in zip(digests_now, digests_then, strict=True)]
     preparer.fill(lacking.loc[is_unchanged].assign(excluded="only to compare with"))
     notes = thumbnails.notes()

@@ -17,23 +17,26 @@ from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.file_checks import UnreadableImage
 from cxr_ray.imaging.isolated_decoder import decode_isolated
-from cxr_ray.imaging.lungs import find_lungs, turn_upright
+from cxr_ray.imaging.lungs import find_lungs, is_clearly_frontal, turn_upright
 from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.imaging.scaling import shrink
+from cxr_ray.imaging.sidecar import decode_with_sidecar, read_sidecar
 from cxr_ray.imaging.statistics import image_statistics
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.hashing import hash_bytes, hash_values
 from cxr_ray.storage.paths import as_path
 from cxr_ray.study.settings import NetworkSettings
 
-INVERTED_SUFFIX = "-inverted"  # It ends the digest of a file that its source says to invert.
+# A file's digest gets these endings if its source says how to show it. They start with a hyphen.
+WINDOW_SUFFIX = "-window"  # The `display_digest` of the JSON file beside it follows.
+INVERTED_SUFFIX = "-inverted"
 
 
 @dataclass(frozen=True)
 class ImageCache:
     """The parts of the store that one study uses."""
 
-    thumbnails: ArrayCache  # Its notes have each file's `pixel_digest`, `box` and `is_turned`.
+    thumbnails: ArrayCache  # Its notes have each file's `pixel_digest`, `box` and more.
     statistics: ArrayCache
     pixels: ArrayCache
     embeddings: ArrayCache
@@ -80,6 +83,7 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
                 "pixel_digest": hash_values(image.shape, image),
                 "box": lungs.crop_box(),
                 "is_turned": upright is not small,
+                "is_frontal": is_clearly_frontal(upright, upright_lungs),
             }
         if row["statistics"]:
             statistics[digest] = image_statistics(image, lungs)
@@ -98,11 +102,20 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
     return pa.table({"digest": batch["digest"], "fault": fault_column, "pixels": pixels_column})
 
 
+def digest_of_content(digest: str) -> str:
+    return digest.partition("-")[0]
+
+
 def read_listed_file(path: str, digest: str, isolate_decoder: bool = False) -> np.ndarray:
     data = as_path(path).read_bytes()
-    if hash_bytes(data) != digest.removesuffix(INVERTED_SUFFIX):
+    if hash_bytes(data) != digest_of_content(digest):
         raise RunError(f"{path} changed while it was being prepared; run the command again")
-    image = decode_isolated(data) if isolate_decoder else decode(data)
+    if WINDOW_SUFFIX in digest:
+        image = decode_with_sidecar(
+            data, read_sidecar(as_path(path).with_suffix(".json").read_bytes())
+        )
+    else:
+        image = decode_isolated(data) if isolate_decoder else decode(data)
     return 255 - image if digest.endswith(INVERTED_SUFFIX) else image
 
 

@@ -1,0 +1,30 @@
+"""Reading a column of dates. Its cells together decide whether the day or the month comes first."""
+
+import pandas as pd
+
+from cxr_ray.catalog.blanks import BLANKS
+
+FORMATS = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"]
+FORMATS += [f"%{a}{x}%{b}{x}%{year}" for a, b in ("dm", "md") for x in "/-" for year in "Yy"]
+TIME_OF_DAY = r"[ T]\d{1,2}:\d\d.*$|\.0+$"  # or the `.0` that pandas adds to 20190131
+
+
+def parse_dates(cells: pd.Series) -> tuple[pd.Series, str | None]:
+    """Each cell as YYYY-MM-DD or None, and a sentence about any that could not be read."""
+    distinct = pd.Index(
+        [cell for cell in cells.unique() if cell.lower() not in BLANKS], dtype="str"
+    )
+    days = distinct.str.replace(TIME_OF_DAY, "", regex=True)
+    readings = [pd.to_datetime(days, format=format, errors="coerce") for format in FORMATS]
+    most = max(reading.notna().sum() for reading in readings)
+    best, *as_good = (reading for reading in readings if reading.notna().sum() == most)
+
+    doubt = None
+    dates = dict(zip(distinct[best.notna()], best.dropna().strftime("%Y-%m-%d"), strict=True))
+    if most and any(not best.equals(other) for other in as_good):
+        doubt = f"dates such as {min(dates)!r} may start with the day or the month"
+        dates = {}
+    elif unread := sorted(set(distinct) - dates.keys()):
+        doubt = f"{unread[0]!r} is no date, or is not written like the others"
+    values = pd.Series([dates.get(cell) for cell in cells.tolist()], cells.index, dtype=object)
+    return values, doubt and f"{doubt}. Such dates are unknown; write them as 2019-01-31."

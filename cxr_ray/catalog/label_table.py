@@ -1,0 +1,92 @@
+"""Labels in a second table, joined to the images by their exam, or else by file or by patient."""
+
+import pandas as pd
+
+from cxr_ray.catalog.columns import TableColumns, headings_of, map_distinct
+from cxr_ray.catalog.files import stem
+from cxr_ray.catalog.findings import Labels, Reading
+from cxr_ray.catalog.ids import normalise_id
+from cxr_ray.catalog.table_files import read_table
+from cxr_ray.catalog.table_labels import merge_rows, read_labels
+from cxr_ray.errors import InputError
+from cxr_ray.storage.paths import as_path
+from cxr_ray.study.settings import SourceSettings
+
+# The fields by which the tables may be joined, the best first, with their columns among the images.
+KEY_COLUMNS = {"exam": "exam", "path": "name", "patient": "patient"}
+# One exam has a frontal and a lateral image, so its row cannot say what kind an image is.
+FIELDS_OF_ONE_IMAGE = ["view", "excluded"]
+
+
+def add_label_table(
+    images: pd.DataFrame, source: SourceSettings
+) -> tuple[pd.DataFrame, TableColumns]:
+    """The images with the labels of the source's `label_table`, and that table."""
+    assert source.label_table
+    keys = [
+        x
+        for field in KEY_COLUMNS
+        for x in headings_of(field, {}) + headings_of(field, source.columns)
+    ]
+    table = read_table(as_path(source.label_table), {"exam": keys})
+    columns = TableColumns(table, source.columns, source.attributes)
+    return join_labels(images, columns, read_labels(columns, source)), columns
+
+
+def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series) -> pd.DataFrame:
+    """An image without a row has no label. A row also fills in the image's unknown fields."""
+    field = _choose_key(images, columns)
+    to_key = _file_key if field == "path" else normalise_id
+    row_keys = map_distinct(to_key, columns.cells(field))
+    image_keys = map_distinct(lambda value: value and to_key(value), images[KEY_COLUMNS[field]])
+    has_key = row_keys != ""
+    rows = columns.values()[has_key]
+    rows["reading"] = merge_rows(columns, readings, row_keys.where(has_key, row_keys.index))
+    rows = rows.set_axis(row_keys[has_key]).groupby(level=0, sort=False).head(1)
+    if field != "path":
+        rows = rows.drop(columns=FIELDS_OF_ONE_IMAGE)
+
+    has_row = image_keys.isin(rows.index)
+    if not has_row.any():
+        raise InputError(
+            f"{columns.table.path}: no row's {field} is that of an image. The rows have such as "
+            f"{columns.cells(field).iloc[0]!r}, and the images such as "
+            f"{images[KEY_COLUMNS[field]].dropna().iloc[0]!r}. Check `columns: {{{field}: …}}`."
+        )
+    columns.notes.append(
+        f"{columns.table.path} is joined by {field}. {(~has_row).sum():,} images have no row, "
+        f"and {(~rows.index.isin(image_keys)).sum():,} of its rows have no image."
+    )
+    matched = rows.reindex(image_keys).set_axis(images.index).astype(object)
+    matched = matched.where(matched.notna(), None)
+    images = set_readings(
+        images, map_distinct(lambda x: x or Reading(Labels()), matched.pop("reading"))
+    )
+    for name, values in matched.items():
+        images[name] = (
+            images[name].where(images[name].notna(), values) if name in images else values
+        )
+    return images
+
+
+def set_readings(images: pd.DataFrame, readings: pd.Series) -> pd.DataFrame:
+    return images.assign(
+        labels=map_distinct(lambda reading: reading.labels, readings),
+        uncertain=map_distinct(lambda reading: reading.uncertain, readings),
+    )
+
+
+def _choose_key(images: pd.DataFrame, columns: TableColumns) -> str:
+    for field, column in KEY_COLUMNS.items():
+        if field in columns.fields and images[column].notna().any():
+            if field == "patient" and "exam" in columns.fields:
+                break  # A patient's exams have different labels, so any join would be a guess.
+            return field
+    raise InputError(
+        f"{columns.table.header_location}: this table and the images have no exam, file name or "
+        "patient in common to join them by. Name the exam's column with `columns: {exam: HEADING}`."
+    )
+
+
+def _file_key(path: str) -> str:
+    return stem(path.replace("\\", "/").rpartition("/")[2])
