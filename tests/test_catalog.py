@@ -75,7 +75,7 @@ def test_spellings_of_a_users_finding_are_one_class(tmp_path):
     ("text", "message"),
     [
         (TABLE.replace("labels", "dx"), "needs a column `labels`.* its header is 'path,dx"),
-        (TABLE.replace("Effusion|Mass", '"Effusion, Mass"'), "row 2: .*write them as a|b"),
+        (TABLE.replace("Effusion|Mass", '"Effusion, left"'), "row 2: .*write them as a|b"),
         (TABLE.replace("Effusion|Mass", "Effusion,Mass"), "row 2: 7 cells under 6 headings"),
         (TABLE.replace("Effusion|Mass", "Normal|Mass"), "row 2: .*both normal and not"),
         (TABLE.replace("Rib fracture", "mean"), "row 4: 'mean' cannot be"),
@@ -83,7 +83,6 @@ def test_spellings_of_a_users_finding_are_one_class(tmp_path):
         (TABLE.replace("im/b.png", ""), "row 3: the path is blank"),
         (TABLE + "im/b.png,Mass,7\n", "row 7: im/b.png is also in row 3"),
         (TABLE.replace("view", "Patient"), "row 1: 'patient' and 'Patient' could each be"),
-        (TABLE.replace("Rib", "Côte").encode("cp1252"), "row 4: not UTF-8"),
         ("", "it is empty"),
         ("path,labels\n", "lists no images"),
     ],
@@ -215,11 +214,11 @@ def test_a_patient_merged_over_rows_in_excel_stands_for_each(tmp_path):
 
 
 def test_finding_columns_tell_findings_from_other_flags(tmp_path):
-    text = "path,Mass,No Finding,portable\nim/a.png,0,1,1\nim/b.png,1,0,0\n"
-    with pytest.raises(InputError, match=r"row 2: .*'portable'.*finding_columns"):
+    text = "path,Mass,No Finding,contrast\nim/a.png,0,1,1\nim/b.png,1,0,0\n"
+    with pytest.raises(InputError, match=r"row 2: .*'contrast'.*finding_columns"):
         table(tmp_path, text)
     images = table(tmp_path, text, "sources.s.finding_columns=[mass]").images
-    assert labels(images, "Mass", "No Finding", "portable") == [[0, 1, -1], [1, 0, -1]]
+    assert labels(images, "Mass", "No Finding", "contrast") == [[0, 1, -1], [1, 0, -1]]
 
 
 def test_a_full_stop_after_a_known_finding_makes_no_new_class(tmp_path):

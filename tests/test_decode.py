@@ -1,6 +1,8 @@
+import base64
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import gdcm
@@ -32,6 +34,14 @@ def voi_table(first, bits):
     item = pydicom.Dataset()
     item.add_new("LUTDescriptor", "US", [4096, first, bits])
     item.add_new("LUTData", "OW", np.linspace(0, 2**bits - 1, 4096).round().astype("<u2").tobytes())
+    return [item]
+
+
+def modality_table():
+    """It moves the values below the first entry of a VOI table, where uint16 would wrap round."""
+    item = pydicom.Dataset()
+    item.add_new("LUTDescriptor", "US", [4097, 0, 16])
+    item.add_new("LUTData", "OW", np.r_[0, 100 + np.arange(4096)].astype("<u2").tobytes())
     return [item]
 
 
@@ -75,6 +85,32 @@ SAME = {
     "dicom, voi table": dicom(TWELVE + 100, VOILUTSequence=voi_table(100, 16)),
     "dicom, voi table from zero": dicom(TWELVE, VOILUTSequence=voi_table(0, 16)),
     "dicom, 8-bit voi table": dicom(TWELVE, VOILUTSequence=voi_table(0, 8)),
+    "dicom, empty voi item": dicom(TWELVE, VOILUTSequence=[pydicom.Dataset()]),
+    "dicom, empty fields": dicom(
+        TWELVE, VOILUTFunction="", RescaleSlope="", WindowCenter=2048, WindowWidth=4096
+    ),
+    "dicom, zero slope and width": dicom(TWELVE, RescaleSlope=0, WindowCenter=0, WindowWidth=0),
+    "dicom, decimal comma": dicom(TWELVE + 9000, WindowCenter="11048.00", WindowWidth=4096).replace(
+        b"11048.00", b"11048,00"
+    ),
+    "dicom, inverse shape": dicom(4095 - TWELVE, PresentationLUTShape="INVERSE"),
+    "dicom, monochrome1 and inverse shape": dicom(
+        4095 - TWELVE, "MONOCHROME1", PresentationLUTShape="INVERSE"
+    ),
+    "dicom, window for more bits": dicom(CLEAN, WindowCenter=2048, WindowWidth=4096),
+    "dicom, window for fewer bits": dicom(TWELVE, WindowCenter=128, WindowWidth=256),
+    "dicom, too few bits stored": dicom(TWELVE, BitsStored=10, HighBit=9),
+    "dicom, overlay in a high bit": dicom(
+        TWELVE | 2**15 * np.eye(96, 80, dtype="u2"), BitsStored=12, HighBit=11
+    ),
+    "dicom, in the high bits": dicom(
+        TWELVE << 4, BitsStored=12, WindowCenter=2048, WindowWidth=4096
+    ),
+    "dicom, stale subsampling": dicom(
+        np.dstack([CLEAN, *[np.full_like(CLEAN, 128)] * 2]),
+        "YBR_FULL",
+        PhotometricInterpretation="YBR_FULL_422",
+    ),
     "dicom, negative slope and window": dicom(
         4095 - TWELVE, RescaleSlope=-1, RescaleIntercept=4095, WindowCenter=2048, WindowWidth=4096
     ),
@@ -111,6 +147,48 @@ def test_compressed_dicom_gives_the_same_picture(tmp_path, syntax):
     np.testing.assert_array_equal(cxr_ray.read_image(path), CLEAN)
     with pytest.raises(UnreadableImage, match="cut off"):
         decode(path.read_bytes()[:-2000])
+
+
+def test_lossy_jpeg_of_twelve_bits():
+    sample = Path(pydicom.__file__).parent / "data/test_files/JPGExtended.dcm"
+    lossy = cxr_ray.read_image(sample).astype(float)
+    other_encoding = cxr_ray.read_image(sample.with_name("JPEG2000.dcm")).astype(float)
+    assert np.corrcoef(lossy.ravel(), other_encoding.ravel())[0, 1] > 0.8
+
+
+def test_high_throughput_jpeg_2000():
+    ramp = (np.add.outer(np.arange(8), np.arange(8)) * 292).astype(np.uint16)
+    encoded_by_openjph = base64.b64decode(
+        "/0//UQApQAAAAAAIAAAACAAAAAAAAAAAAAAACAAAAAgAAAAAAAAAAAABDwEB/1AACAACAAAACv9SAAwAAgABAAUEBE"
+        "AB/1wAEyCIkJCQkJCQkJCQkJCQiIiI/2QAFwABT3BlbkpQSCBWZXIgMC4yNi4zLv+QAAoAAAAAAF0AAf+TwAAml/UF"
+        "B3QAAADAABNAABMAZvoDB3QAZvoDB3QAwAATwAATgCCB9AKCdAAgBekAo1QAwAAqoAAVYEaMGDHyqnICdQBGGjFi5M"
+        "BCAey2AP/Z"
+    )
+    dataset, data = pydicom.dcmread(io.BytesIO(dicom(ramp))), io.BytesIO()
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    dataset.PixelData = pydicom.encaps.encapsulate([encoded_by_openjph])
+    dataset.save_as(data, enforce_file_format=True)
+    np.testing.assert_array_equal(decode(data.getvalue()), decode(dicom(ramp)))
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ModalityLUTSequence": modality_table(), "VOILUTSequence": voi_table(100, 16)},
+        {"PixelPaddingValue": 0, "WindowCenter": 2049, "WindowWidth": 4096},
+    ],
+    ids=["two tables", "padding and a window"],
+)
+def test_what_lies_outside_the_film_is_black(tags):
+    is_inverted = "PixelPaddingValue" in tags
+    stored = np.pad((4095 - TWELVE if is_inverted else TWELVE) + 1, 2)
+    shown = decode(dicom(stored, "MONOCHROME1" if is_inverted else "MONOCHROME2", **tags))
+    np.testing.assert_array_equal(shown, np.pad(CLEAN, 2))
+
+
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole():
+    whole = saved(CLEAN, "JPEG")
+    np.testing.assert_array_equal(decode(whole[:-2]), decode(whole))
 
 
 def test_a_narrow_range_of_levels_is_stretched():

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from conftest import ROOT, checked, command, touch, write_rows
 
+from benchmarks.speed.mimic_size import write_download
 from cxr_ray import InputError
 from cxr_ray.catalog.findings import NIH_FINDINGS
 from cxr_ray.starting.command import write_study
@@ -64,3 +65,40 @@ def test_the_official_job_takes_nihs_lists(tmp_path):
     found = checked(tmp_path / "nih-official.yaml")
     assert found.study.classes == NIH_FINDINGS and found.study.run_count == 1
     assert found.images["given_role"].tolist() == ["train"] * 40 + ["test"] * 20
+
+
+def guessed(tmp_path, monkeypatch, data):
+    monkeypatch.chdir(tmp_path)
+    write_study(data)
+    (study,) = tmp_path.glob("*.yaml")
+    return checked(study)
+
+
+def test_init_finds_unusual_columns_for_the_file_and_the_patient(tmp_path, monkeypatch):
+    rows = [
+        {"Bild: #1": f"{n}.png", "Fall": n // 2, "Mass": n % 2, "Scoliosis": n % 3 // 2}
+        for n in range(24)
+    ]
+    touch(tmp_path / "my data", *(row["Bild: #1"] for row in rows))
+    write_rows(tmp_path / "my data/2021 list.csv", rows)
+    found = guessed(tmp_path, monkeypatch, "my data/2021 list.csv")
+    assert found.images["group"].nunique() == 12 and found.study.classes == ("Mass", "Scoliosis")
+
+
+def test_init_finds_the_patient_in_the_file_names_of_class_folders(tmp_path, monkeypatch):
+    touch(
+        tmp_path / "films", *(f"{['Mass', 'normal'][n // 12]}/p{n // 2}_{n}.png" for n in range(24))
+    )
+    assert guessed(tmp_path, monkeypatch, "films").images["group"].nunique() == 12
+
+
+def test_init_recognises_a_published_set(tmp_path, monkeypatch):
+    write_download(tmp_path / "download", images=500, exams=300, patients=100)
+    (tmp_path / "download/study.yaml").unlink()
+    assert guessed(tmp_path, monkeypatch, "download").study.sources["download"].kind == "mimic"
+
+
+@pytest.mark.parametrize(("data", "cause"), [(".", "found no images"), ("x.csv", "does not exist")])
+def test_init_says_when_there_is_no_data(tmp_path, monkeypatch, data, cause):
+    with pytest.raises(InputError, match=cause):
+        guessed(tmp_path, monkeypatch, data)

@@ -45,7 +45,9 @@ def test_every_command_reader_job_page_and_version_is_named():
         return (ROOT / name).read_text()
 
     assert all(f"`cxr-ray {name} " in text("docs/study.md") for name in COMMANDS)
-    assert all(f"`{kind}`" in text("docs/sources.md") for kind in READERS)
+    assert all(
+        f"`{kind}`" in text("docs/published-sets.md") + text("docs/own-data.md") for kind in READERS
+    )
     for job in ready_jobs().keys() - {OWN_TABLE_JOB}:
         assert re.search(rf"`{job.removeprefix('covscreen-')}`|/{job}\.", text("docs/papers.md"))
     assert all(f"({page.relative_to(ROOT)})" in text("README.md") for page in PAGES[1:])

@@ -61,7 +61,7 @@ def test_spellings_of_one_id_agree_and_other_ids_stay_apart():
     same = [
         ["7", "00000007", "7.0", "\N{FULLWIDTH DIGIT SEVEN}"],
         ["P-007", "p7", "P 7"],
-        ["1234", "1,234", "1234.00"],
+        ["1234", "1,234", "1234.00", "1.234E+03"],
     ]
     assert [len(set(map(normalise_id, ids))) for ids in same] == [1, 1, 1]
     different = ["7", "70", "7.1", "p7", "7p", "1-23", "12-3", "0", "*", "#", "7.000"]

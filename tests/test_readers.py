@@ -2,10 +2,13 @@
 
 import json
 import os
+from base64 import b64encode
 from collections import Counter
 from pathlib import Path
 
+import cv2
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import REAL_DATA, dicom, labels, listed, needs_real_data, touch
 
@@ -18,6 +21,8 @@ from cxr_ray.catalog.task import label_matrix
 from cxr_ray.cohort.cohort import rarest_finding
 from cxr_ray.stages.catalog import catalog_study
 from cxr_ray.stages.preparing.grouping import group_duplicates
+from cxr_ray.stages.preparing.workers import read_listed_file, with_display_suffixes
+from cxr_ray.storage.hashing import hash_bytes
 from cxr_ray.study.study_file import load_study
 
 PIXELS = np.arange(64, dtype=np.uint16).reshape(8, 8)
@@ -57,7 +62,7 @@ def test_nih_in_its_full_layout(tmp_path):
         [None, "F", "test", None],
     ]
     assert labels(images, "Hernia", "COVID-19", "Tuberculosis") == [[1, 0, -1], [0, 0, -1]]
-    touch(tmp_path, "masks/1_0.png")
+    touch(tmp_path, "resized/1_0.png")
     with pytest.raises(InputError, match=r"row 2: 1_0\.png could be"):
         listed("nih", tmp_path)
 
@@ -242,6 +247,30 @@ def test_the_real_hannover_kermany_and_brixia_files():
     np.testing.assert_array_equal(found, np.transpose(expected))
     severities = listed("cohen", REAL_DATA / "cohen").images.set_index("name")["severity"]
     assert severities["acute-respiratory-distress-syndrome-ards-1.jpg"] == "18"
+
+
+@pytest.mark.parametrize("form", ["window", "table", "binary table"])
+def test_bimcvs_images_are_shown_through_their_window(tmp_path, form):
+    stored = (20_000 + 16 * np.arange(256, dtype=np.uint16)).reshape(16, 16)
+    stored[0, 0] = 0  # Without the window, this pixel would squash the others.
+    entries = np.arange(4081, dtype="<u2")
+    data = (
+        {"Value": entries.tolist()}
+        if form == "table"
+        else {"InlineBinary": b64encode(entries).decode()}
+    )
+    fields = {
+        "00283010": {"Value": [{"00283002": {"Value": [4081, 20_000, 12]}, "00283006": data}]}
+    }
+    if form == "window":
+        fields = {"00281050": {"Value": [22_040.5]}, "00281051": {"Value": [4081]}}
+    fields["00280004"] = {"Value": ["MONOCHROME1"]}
+    touch(tmp_path, "sub-1/sub-1_vp-pa.json", content=json.dumps(fields).encode())
+    touch(tmp_path, "sub-1/sub-1_vp-pa.png", content=cv2.imencode(".png", stored)[1].tobytes())
+    images = listed("bimcv", tmp_path).images
+    digests = pd.Series([hash_bytes(Path(images["path"][0]).read_bytes())])
+    shown = read_listed_file(images["path"][0], with_display_suffixes(digests, images)[0])
+    np.testing.assert_array_equal(shown.ravel(), 255 - np.arange(256))
 
 
 def test_a_damaged_dicom_file_is_still_listed(tmp_path):

@@ -15,15 +15,14 @@ from cxr_ray.catalog.table_files import exact_headings
 from cxr_ray.errors import InputError, parse_at
 from cxr_ray.study.settings import SourceSettings
 
-CELL_VALUES = {
+WORDS = {
     **dict.fromkeys(BLANKS, "unknown"),
     **dict.fromkeys(("", "nan", "null"), "blank"),
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y"), "positive"),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no", "n"), "negative"),
-    **dict.fromkeys(("positive", "pos", "present"), "positive"),
-    **dict.fromkeys(("negative", "neg", "absent"), "negative"),
-    **dict.fromkeys(("-1", "-1.0", "-1,0", "-1.00", "-1,00", "−1", "uncertain"), "uncertain"),
+    **dict.fromkeys(("true", "yes", "y", "positive", "pos", "present"), "positive"),
+    **dict.fromkeys(("false", "no", "n", "negative", "neg", "absent"), "negative"),
+    "uncertain": "uncertain",
 }
+NUMBERS = {1.0: "positive", 0.0: "negative", -1.0: "uncertain"}
 # A column of 1 and 0 with a few other cells is a finding with typing errors.
 MAX_SHARE_OF_STRAY_CELLS = 0.2
 # Headings of yes-or-no columns that describe the patient, the exam or the table itself.
@@ -33,6 +32,16 @@ NO_FINDING_HEADING = re.compile(
     r"follow ?up|visit|repeat|prior|reviewed|checked|verified|(in|ex)clude\w*|train\w*|val\w*|test|"
     r"fold|index|id|unnamed)\b"
 )
+
+
+def cell_value(cell: str) -> str | None:
+    """One of the meanings in `WORDS`, or None for any other cell."""
+    try:
+        return WORDS.get(cell.lower()) or NUMBERS.get(
+            float(cell.replace(",", ".").replace("−", "-"))
+        )
+    except ValueError:
+        return None
 
 
 def choose_finding_columns(columns: TableColumns, wanted: Collection[str] = ()) -> dict[str, int]:
@@ -79,7 +88,7 @@ def read_column_labels(
     may_be_normal = pd.Series(NORMAL not in chosen and not is_published, table.cells.index)
     for index in set(range(len(table.header))) - columns.uses().keys():
         if may_be_normal.any() and _may_be_a_finding(table.header[index], table.cells[index]):
-            cells = table.cells[index].str.lower().map(CELL_VALUES).replace(meanings)
+            cells = map_distinct(cell_value, table.cells[index]).replace(meanings)
             may_be_normal &= cells == "negative"
 
     def read_row(may_be_normal: bool, *cells: str) -> Reading:
@@ -111,7 +120,7 @@ def read_column_labels(
 
 def _read_cells(columns: TableColumns, name: str, index: int) -> pd.Series:
     cells = columns.table.cells[index]
-    values = cells.map({cell: CELL_VALUES.get(cell.lower()) for cell in cells.unique()})
+    values = map_distinct(cell_value, cells)
     if len(stray := cells[values.isna()]):
         advice = "" if findings.is_known(name) else ". If it is no finding, set finding_columns"
         raise InputError(
@@ -129,6 +138,6 @@ def _may_be_a_finding(heading: str, cells: pd.Series) -> bool:
     counts: Counter[str | None] = Counter()
     for cell, count in cells.value_counts().items():
         if cell.lower() not in BLANKS:
-            counts[CELL_VALUES.get(cell.lower())] += count
+            counts[cell_value(cell)] += count
     is_always_true = counts["positive"] == len(cells) > 1
     return counts[None] < MAX_SHARE_OF_STRAY_CELLS * counts.total() and not is_always_true

@@ -1,6 +1,7 @@
 """Which column of a table holds what, and the values that those columns give for each row."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -188,9 +189,8 @@ class TableColumns:
 
 def map_distinct(function: Callable[..., Any], *columns: pd.Series) -> pd.Series:
     """Call a function on each row of these columns, but only once for rows that are equal."""
-    rows = list(zip(*(column.tolist() for column in columns), strict=True))
-    results = {row: function(*row) for row in dict.fromkeys(rows)}
-    values = np.fromiter(map(results.__getitem__, rows), object, len(rows))
+    results = map(cache(function), *(column.tolist() for column in columns))
+    values = np.fromiter(results, object, len(columns[0]))
     return pd.Series(values, columns[0].index, dtype=object)
 
 

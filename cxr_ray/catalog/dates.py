@@ -5,7 +5,9 @@ import pandas as pd
 from cxr_ray.catalog.blanks import BLANKS
 
 FORMATS = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"]
+FORMATS += ["%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
 FORMATS += [f"%{a}{x}%{b}{x}%{year}" for a, b in ("dm", "md") for x in "/-" for year in "Yy"]
+EXCEL_DAY_ZERO = "1899-12-30"
 TIME_OF_DAY = r"[ T]\d{1,2}:\d\d.*$|\.0+$"  # or the `.0` that pandas adds to 20190131
 
 
@@ -16,12 +18,14 @@ def parse_dates(cells: pd.Series) -> tuple[pd.Series, str | None]:
     )
     days = distinct.str.replace(TIME_OF_DAY, "", regex=True)
     readings = [pd.to_datetime(days, format=format, errors="coerce") for format in FORMATS]
+    serial_numbers = pd.to_numeric(days.where(days.str.fullmatch(r"\d{5}(\.\d+)?")))
+    readings.append(pd.to_datetime(serial_numbers, unit="D", origin=EXCEL_DAY_ZERO))
     most = max(reading.notna().sum() for reading in readings)
     best, *as_good = (reading for reading in readings if reading.notna().sum() == most)
 
     doubt = None
     dates = dict(zip(distinct[best.notna()], best.dropna().strftime("%Y-%m-%d"), strict=True))
-    if most and any(not best.equals(other) for other in as_good):
+    if most and any((best != other)[best.notna()].any() for other in as_good):
         doubt = f"dates such as {min(dates)!r} may start with the day or the month"
         dates = {}
     elif unread := sorted(set(distinct) - dates.keys()):

@@ -10,6 +10,8 @@ from cxr_ray.catalog.columns import map_distinct
 from cxr_ray.catalog.files import FileIndex
 from cxr_ray.storage.paths import AnyPath, absolute, as_path, is_remote, list_remote_files
 
+PLAIN_PATH = re.compile(r"(\w[\w.-]*/)+\w[\w.-]*")
+
 
 def find_images(written: pd.Series, root: AnyPath, locations: list[str]) -> pd.DataFrame:
     """Each row's `name` within its source, and the `path` of its file.
@@ -43,6 +45,8 @@ class _Resolver:
         """The path from the root, unless it is absolute."""
         if is_remote(written):
             return absolute(written)
+        if PLAIN_PATH.fullmatch(written) and self._has_folder(written.partition("/")[0]):
+            return written  # The rest would give the same, and is slow for a large table.
         name = os.path.normpath(os.path.expanduser(written.replace("\\", "/")))
         parts = name.strip("/").split("/")
         if re.match(r"[A-Za-z]:|\\\\|/", written):

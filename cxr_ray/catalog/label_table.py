@@ -29,6 +29,8 @@ def add_label_table(
         for x in headings_of(field, {}) + headings_of(field, source.columns)
     ]
     table = read_table(as_path(source.label_table), {"exam": keys})
+    if table.cells.empty:
+        raise InputError(f"{table.path}: the table has no rows")
     columns = TableColumns(table, source.columns, source.attributes)
     return join_labels(images, columns, read_labels(columns, source)), columns
 

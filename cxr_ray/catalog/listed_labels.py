@@ -127,7 +127,7 @@ def _find_mentions(label: str, own_names: Mapping[str, str]) -> tuple[frozenset[
     while start < len(words):
         for end in range(min(start + MAX_WORDS_IN_A_FINDING, len(words)), start, -1):
             phrase = " ".join(words[start:end])
-            known = findings.known_name(phrase) or findings.known_name(phrase.removesuffix("s"))
+            known = findings.known_name(phrase) or findings.known_name(_singular(phrase))
             own = own_names.get(spelling_key(phrase)) if end - start < len(words) else None
             if (name := known or own) and name != NORMAL:
                 mentioned.add(name)
@@ -136,3 +136,7 @@ def _find_mentions(label: str, own_names: Mapping[str, str]) -> tuple[frozenset[
             other_words.add(words[start])
         start = end
     return frozenset(mentioned), other_words
+
+
+def _singular(word: str) -> str:
+    return re.sub(r"(?<=ss)es$|s$", "", word)

@@ -151,7 +151,7 @@ def _one_spelling(values: pd.Series) -> pd.Series:
     """`St Mary` and `st mary` are one value."""
     distinct = set(values.dropna())
     spellings = _choose_spellings(distinct)
-    return values.map({value: spellings[spelling_key(value)] for value in distinct}).astype(object)
+    return map_distinct({value: spellings[spelling_key(value)] for value in distinct}.get, values)
 
 
 def _choose_spellings(names: set[str]) -> dict[str, str]:

@@ -58,8 +58,10 @@ def patient_groups(study: Study, images: pd.DataFrame) -> pd.Series:
     # Without a patient id, the images of one exam are still one person's.
     exams = images["exam"].where(images["patient"].isna())
     is_one_exam = exams.map(exams.value_counts()) <= MAX_IMAGES_OF_AN_EXAM
-    ids = normalised_ids(images).fillna(
-        images["source"] + "#" + exams.where(is_one_exam).astype("str")
+    ids = (
+        normalised_ids(images)
+        .astype("str")
+        .fillna(images["source"] + "#" + exams.where(is_one_exam).astype("str"))
     )
     person = [images["source"].map(first_source_with_same_ids), ids]
     return keys.sort_values().groupby(person).transform("first").reindex(keys.index).fillna(keys)

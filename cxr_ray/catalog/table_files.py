@@ -3,7 +3,9 @@
 import csv
 import gzip
 import io
+import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +24,8 @@ from cxr_ray.storage.paths import AnyPath
 DELIMITERS = ",;\t"
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".parquet")
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *BINARY_SUFFIXES)
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Excel's "CSV UTF-8", "Unicode text" and "CSV"
+# Excel's "CSV UTF-8", "Unicode text" and "CSV". The first that fits wins. The last always fits.
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 MAX_HEADER_ROW = 30
 Headings = Mapping[str, Sequence[str]]  # for our name of a column, the headings that it may have
 RowReader = Callable[[], Iterator[list[str]]]
@@ -141,10 +144,12 @@ def read_table(path: AnyPath, required: Headings) -> TextTable:
 
 def read_text(path: AnyPath) -> str:
     data = _read_bytes(path)
-    match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=10).best()
-    if match is None:
-        raise InputError(f'{path}: cannot read this as text; save it as "CSV UTF-8"')
-    return str(match)
+    # The library's own ranking would take some valid UTF-8 for Windows-1252.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    text = str(min(matches, key=lambda match: ENCODINGS.index(match.encoding)))
+    return unicodedata.normalize("NFC", text)
 
 
 def _read_bytes(path: AnyPath) -> bytes:

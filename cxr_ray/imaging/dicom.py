@@ -1,6 +1,7 @@
 """DICOM pixels as a viewer shows them."""
 
 import io
+import tempfile
 import warnings
 
 import cv2
@@ -33,7 +34,7 @@ def _displayed_pixels(dataset: pydicom.Dataset) -> np.ndarray:
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
     _correct_colour_model(dataset)
     try:
-        stored = pixel_array(dataset, correct_unused_bits=False)
+        stored = _stored_values(dataset)
     except (RuntimeError, NotImplementedError) as error:
         encoding = dataset.file_meta.TransferSyntaxUID.name
         cause = f"its pixels are cut off, or cannot be decoded: {encoding}"
@@ -44,6 +45,25 @@ def _displayed_pixels(dataset: pydicom.Dataset) -> np.ndarray:
     if stored.ndim == 3:
         return to_uint8(cv2.cvtColor(stored, cv2.COLOR_RGB2GRAY))
     return displayed(stored, dataset)
+
+
+def _stored_values(dataset: pydicom.Dataset) -> np.ndarray:
+    is_extended_jpeg = dataset.file_meta.TransferSyntaxUID == pydicom.uid.JPEGExtended12Bit
+    if not is_extended_jpeg or dataset.BitsAllocated == 8:
+        return pixel_array(dataset, correct_unused_bits=False)
+
+    # GDCM decodes lossy JPEG of 12 bits only from a file, which pydicom's plugin does not give it.
+    import gdcm
+
+    with tempfile.TemporaryDirectory() as folder:
+        dataset.save_as(path := f"{folder}/image.dcm", enforce_file_format=True)
+        reader = gdcm.ImageReader()
+        reader.SetFileName(path)
+        pixels = reader.GetImage().GetBuffer() if reader.Read() else None
+    if pixels is None:
+        raise RuntimeError("GDCM cannot decode the pixels")
+    values = np.frombuffer(pixels.encode("utf-8", "surrogateescape"), np.uint16)
+    return values.reshape(dataset.Rows, dataset.Columns)
 
 
 def _correct_colour_model(dataset: pydicom.Dataset) -> None:

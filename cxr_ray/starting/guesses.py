@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cxr_ray.catalog.column_labels import CELL_VALUES, choose_finding_columns
+from cxr_ray.catalog.column_labels import cell_value, choose_finding_columns
 from cxr_ray.catalog.columns import TableColumns
 from cxr_ray.catalog.files import IMAGE_SUFFIXES, is_system_file, may_be_an_image, walk_files
 from cxr_ray.catalog.readers.covidx_table import is_covidx_table
@@ -151,8 +151,7 @@ def _guess_labels(table: TableColumns) -> Iterator[Guess]:
     headings = [table.table.header[index] for index in table.findings.values()]
     yield Guess("finding_columns", headings, "These columns are findings. Remove any that is none.")
     cells = [
-        set(table.table.cells[index].str.lower().map(CELL_VALUES))
-        for index in table.findings.values()
+        set(map(cell_value, table.table.cells[index].unique())) for index in table.findings.values()
     ]
     values = set().union(*cells)
     if "blank" in values and "negative" not in values:

@@ -14,9 +14,9 @@ from cxr_ray.errors import InputError, parse_at
 from cxr_ray.storage.paths import AnyPath, as_path
 from cxr_ray.study.settings import SourceSettings
 
+ROLES = r"(?P<train>train(ing)?)|(?P<val>val(id(ate|ation)?)?|dev)|(?P<test>test(ing)?)"
 ROLE_FOLDER = re.compile(
-    r"(?:(?:seg|img|images|data)[ _-])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ate|ation)?)?|dev)|"
-    r"(?P<test>test(?:ing)?))(?:[ _-]?(?:set|data|dataset|images|split))?",
+    rf"(?:(?:seg|img|images|data)[ _-])?(?:{ROLES})(?:[ _-]?(?:set|data|dataset|images|split))?",
     re.IGNORECASE,
 )
 NO_CLASS_FOLDER = re.compile(r"(images?|imgs?|data(set)?|files|png|jpe?g|dicoms?|archive)", re.I)

@@ -19,7 +19,7 @@ from cxr_ray.stages import catalog
 from cxr_ray.stages.preparing.grouping import group_duplicates, identify_exposures
 from cxr_ray.stages.preparing.preparer import ImagePreparer
 from cxr_ray.stages.preparing.unseen import group_and_find_seen
-from cxr_ray.stages.preparing.workers import INVERTED_SUFFIX, WINDOW_SUFFIX, ImageCache
+from cxr_ray.stages.preparing.workers import ImageCache, with_display_suffixes
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.storage.file_digests import file_digests
 from cxr_ray.storage.folder import Folder
@@ -157,12 +157,7 @@ def _with_file_digests(context: Context, images: pd.DataFrame) -> pd.DataFrame:
             file_digests(list(paths), store / "digests", bar.advance), paths.index, object
         )
     errors = results[[isinstance(result, OSError) for result in results]]
-    images = images.assign(digest=results.drop(errors.index))
-    has_window = images["window"].notna() & images["digest"].notna()
-    images.loc[has_window, "digest"] += WINDOW_SUFFIX + images.loc[has_window, "window"]
-    images.loc[images["inverted"].astype(bool) & images["digest"].notna(), "digest"] += (
-        INVERTED_SUFFIX
-    )
+    images = images.assign(digest=with_display_suffixes(results.drop(errors.index), images))
     return _exclude_unreadable(images, errors.map(os_error_text))
 
 

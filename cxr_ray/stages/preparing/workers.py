@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from cxr_ray.cluster.placement import Placement
@@ -100,6 +101,12 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
     fault_column = pa.array(list(map(faults.get, digests)), pa.string())
     pixels_column = to_pixels_column(list(map(to_embed.get, digests)))
     return pa.table({"digest": batch["digest"], "fault": fault_column, "pixels": pixels_column})
+
+
+def with_display_suffixes(digests: pd.Series, images: pd.DataFrame) -> pd.Series:
+    rows = images.loc[digests.index]
+    windows = rows["window"].map(lambda digest: WINDOW_SUFFIX + digest if digest else "")
+    return digests + windows + rows["inverted"].map({True: INVERTED_SUFFIX, False: ""})
 
 
 def digest_of_content(digest: str) -> str:
