@@ -71,6 +71,11 @@ def test_labels_that_are_joined_or_qualified_count_for_their_findings(tmp_path, 
         ("Effusion?", -1),
         ("Effusion/Mass", -1),
         ("Pericardial effusion", -1),
+        ("Efusion", -1),
+        ("Hemoeffusion", -1),
+        ("Abnormal", -1),
+        ("not read", -1),
+        ("Effusion negative", 0),
         ("No effusion", 0),
         ("Hernia", 0),
     ],
@@ -101,6 +106,57 @@ def test_a_reports_sentences_are_no_labels(tmp_path, sentence):
         with_labels(tmp_path, "Mass", sentence)
     found = table(tmp_path, f'path,Findings,Mass\nim/a.png,"{sentence}",1\nim/b.png,Clear,0\n')
     assert labels(found.images, "Mass") == [[1], [0]]
+
+
+def test_a_class_called_negative_is_not_found_within_another_label(tmp_path):
+    found = with_labels(tmp_path, "TB", "Negative", "TB negative", "TB positive")
+    assert labels(found.images, "Tuberculosis") == [[1], [0], [0], [1]]
+
+
+@pytest.mark.parametrize(
+    "headings", ["Finding,Secondary finding", "label,label2", "Finding 1,Finding 2"]
+)
+def test_further_columns_of_labels_add_to_the_first(tmp_path, headings):
+    found = table(
+        tmp_path, f"path,{headings}\nim/a.png,Effusion,Mass\nim/b.png,Normal,\nim/c.png,Mass,\n"
+    )
+    assert labels(found.images, "Effusion", "Mass") == [[1, 1], [0, 0], [0, 1]]
+
+
+def test_a_row_for_each_finding_may_say_that_it_is_absent(tmp_path):
+    text = "path,finding,present\nim/a.png,Mass,1\nim/a.png,Edema,0\n"
+    text += "im/b.png,Mass,0\nim/b.png,Edema,-1\n"
+    assert labels(table(tmp_path, text).images, "Mass", "Edema") == [[1, 0], [0, -1]]
+
+
+def test_a_second_table_without_exams_is_joined_by_patient_and_date(tmp_path):
+    (tmp_path / "reports.csv").write_text(
+        "MRN,date,labels\n1,2019-01-13,Mass\n2,2019-01-13,normal\n"
+    )
+    images = "path,MRN,date\nim/a.png,1,20190113\nim/b.png,1,20210515\nim/c.png,2,20190113\n"
+    found = table(tmp_path, images, f"sources.s.label_table={tmp_path}/reports.csv")
+    assert labels(found.images, "Mass") == [[1], [-1], [0]]
+
+
+def test_a_second_table_that_mixes_up_the_patients_is_refused(tmp_path):
+    (tmp_path / "reports.csv").write_text("Acc #,MRN,labels\n7,2,Mass\n8,1,normal\n")
+    images = "path,MRN,accession\nim/a.png,1,7\nim/b.png,2,8\n"
+    with pytest.raises(InputError, match="for 2 images, the row names another patient"):
+        table(tmp_path, images, f"sources.s.label_table={tmp_path}/reports.csv")
+
+
+def test_a_path_may_name_a_lateral_view(tmp_path):
+    touch(
+        tmp_path,
+        "Mass/Lateral/1.png",
+        "Mass/2_lat.png",
+        "Mass/bilateral.png",
+        "Mass/lateral-wall-3.png",
+    )
+    assert list(used_images(listed("folders", tmp_path).images)["name"]) == [
+        "Mass/bilateral.png",
+        "Mass/lateral-wall-3.png",
+    ]
 
 
 def test_a_blank_list_of_labels_is_normal_only_if_the_study_says_so(tmp_path):
@@ -147,6 +203,8 @@ def test_a_column_of_ones_and_zeros_is_announced_and_a_stray_cell_in_it_is_refus
         ("Projection", "LAO", "oblique view"),
         ("Series Description", "Thorax seitlich", "lateral view"),
         ("Series Description", "Chest PA and lateral", None),
+        ("Position", "LAT", "lateral view"),
+        ("is_lateral", "1", "lateral view"),
         ("Modality", "CT", "CT, not a radiograph"),
         ("Body Part", "Hand", "another part of the body"),
         ("Body Part", "Chest and abdomen", None),

@@ -102,3 +102,28 @@ def test_init_recognises_a_published_set(tmp_path, monkeypatch):
 def test_init_says_when_there_is_no_data(tmp_path, monkeypatch, data, cause):
     with pytest.raises(InputError, match=cause):
         guessed(tmp_path, monkeypatch, data)
+
+
+@pytest.mark.parametrize("name", ["201901{day:02}_P{patient}.png", "im{patient}{copy}.png"])
+def test_init_takes_no_date_for_the_patient_and_keeps_an_original_with_its_copies(
+    tmp_path, monkeypatch, name
+):
+    for n in range(40):
+        file = name.format(day=1 + n % 9, patient=n // 4, copy=f"_aug{n % 4}" * (n % 4 > 0))
+        touch(tmp_path / "films", f"{['Mass', 'normal'][n // 20]}/{file}")
+    assert guessed(tmp_path, monkeypatch, "films").images["group"].nunique() == 10
+
+
+def test_init_passes_over_tables_without_labels(tmp_path, monkeypatch):
+    for part in ("train", "test"):
+        touch(tmp_path / "d" / part, *(f"{n}.png" for n in range(12)))
+    write_rows(tmp_path / "d/train.csv", [{"image": f"{n}.png", "Mass": n % 2} for n in range(12)])
+    write_rows(tmp_path / "d/test.csv", [{"image": "0.png"}])
+    write_rows(tmp_path / "d/sample_submission.csv", [{"image": "0.png", "Mass": 0}])
+    assert guessed(tmp_path, monkeypatch, "d").images["path"].str.contains("/train/").all()
+
+
+def test_init_says_what_keeps_its_study_from_being_read(tmp_path, monkeypatch):
+    write_rows(tmp_path / "t.csv", [{"path": "0.png", "Mass": "maybe"}])
+    with pytest.raises(InputError, match=r"t\.yaml was written.*Mass is 'maybe'"):
+        guessed(tmp_path, monkeypatch, "t.csv")

@@ -37,6 +37,8 @@ def code(meaning):
         ({"BodyPartExamined": "EXTREMETY"}, "another part"),
         ({"AnatomicRegionSequence": code("Lumbar spine")}, "another part"),
         ({"SeriesDescription": "Knee AP"}, "another part"),
+        ({"ViewPosition": "AP", "SeriesDescription": "Chest decubitus left"}, "a special view"),
+        ({"ViewPosition": "AP", "StudyDescription": "XR KNEE"}, "another part"),
         ({"Modality": "RF"}, "RF"),
         ({"Modality": "SEG"}, "SEG"),
         ({"Modality": "OT"}, "a secondary capture"),

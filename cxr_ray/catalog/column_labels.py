@@ -18,7 +18,7 @@ from cxr_ray.study.settings import SourceSettings
 WORDS = {
     **dict.fromkeys(BLANKS, "unknown"),
     **dict.fromkeys(("", "nan", "null"), "blank"),
-    **dict.fromkeys(("true", "yes", "y", "positive", "pos", "present"), "positive"),
+    **dict.fromkeys(("true", "yes", "y", "positive", "pos", "present", "x", "✓"), "positive"),
     **dict.fromkeys(("false", "no", "n", "negative", "neg", "absent"), "negative"),
     "uncertain": "uncertain",
 }
@@ -82,7 +82,7 @@ def read_column_labels(
     """
     table = columns.table
     columns.findings = dict(chosen)
-    meanings = {"blank": source.blank or "unknown", "uncertain": source.uncertain or "unknown"}
+    meanings = _meanings(source)
     values = {name: _read_cells(columns, name, index) for name, index in chosen.items()}
 
     may_be_normal = pd.Series(NORMAL not in chosen and not is_published, table.cells.index)
@@ -116,6 +116,29 @@ def read_column_labels(
                 "no finding, list those that are in the source's finding_columns"
             )
     return readings
+
+
+def read_finding_rows(
+    columns: TableColumns, label_sets: pd.Series, index: int, source: SourceSettings
+) -> pd.Series:
+    """A `Reading` for each row that names a finding in one column, and has 1 or 0 in another."""
+    meanings = _meanings(source)
+
+    def read_row(names: frozenset[str], written: str) -> Reading:
+        value = meanings.get(written, written)
+        if value == "unknown":
+            return Reading(findings.Labels(), names)
+        return Reading(
+            findings.complete_labels(names if value == "positive" else frozenset(), names)
+        )
+
+    return map_distinct(
+        read_row, label_sets, _read_cells(columns, columns.table.header[index], index)
+    )
+
+
+def _meanings(source: SourceSettings) -> dict[str, str]:
+    return {"blank": source.blank or "unknown", "uncertain": source.uncertain or "unknown"}
 
 
 def _read_cells(columns: TableColumns, name: str, index: int) -> pd.Series:

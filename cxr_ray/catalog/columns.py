@@ -75,6 +75,7 @@ OTHER_HEADINGS: Headings = {
         "accession no",
         "accession nr",
         "acc no",
+        "acc",
         "exam id",
         "study id",
         "study instance uid",
@@ -105,7 +106,8 @@ VIEW_HEADINGS = [
     "view code sequence code meaning",
     "view position dicom",
 ]
-DESCRIPTION_HEADINGS = ["series description"]
+DESCRIPTION_HEADINGS = ["series description", "position", "orientation"]
+LATERAL_FLAG_HEADINGS = ["lateral", "is lateral"]
 
 
 def headings_of(field: str, chosen: Mapping[Any, str]) -> list[str]:
@@ -142,6 +144,7 @@ class TableColumns:
 
         self._views = table.columns_named(VIEW_HEADINGS)
         self._descriptions = table.columns_named(DESCRIPTION_HEADINGS)
+        self._lateral_flags = table.columns_named(LATERAL_FLAG_HEADINGS)
         if "view" in self.fields or chosen.get("view") == "":
             self._views = [self.fields["view"]] if "view" in self.fields else []
             self._descriptions = []
@@ -155,7 +158,7 @@ class TableColumns:
     def uses(self) -> dict[int, str]:
         """What each column that is used is taken for."""
         uses = dict.fromkeys(self.attributes.values(), "attribute")
-        uses |= dict.fromkeys([*self._views, *self._descriptions], "view")
+        uses |= dict.fromkeys([*self._views, *self._descriptions, *self._lateral_flags], "view")
         uses |= {index: field for field, index in self.fields.items()}
         return uses | {index: f"the finding {name}" for name, index in self.findings.items()}
 
@@ -164,6 +167,7 @@ class TableColumns:
         cells = self.table.cells
         views = [map_distinct(parse_view, cells[index]) for index in self._views]
         views += [map_distinct(parse_described_view, cells[n]) for n in self._descriptions]
+        views += [map_distinct(_view_of_flag, cells[index]) for index in self._lateral_flags]
         dates, doubt = parse_dates(self.cells("date"))
         if doubt:
             self.notes.append(f"{self.table.path}: {doubt}")
@@ -192,6 +196,10 @@ def map_distinct(function: Callable[..., Any], *columns: pd.Series) -> pd.Series
     results = map(cache(function), *(column.tolist() for column in columns))
     values = np.fromiter(results, object, len(columns[0]))
     return pd.Series(values, columns[0].index, dtype=object)
+
+
+def _view_of_flag(is_lateral: str) -> str | None:
+    return "lateral" if is_lateral.lower() in ("1", "1.0", "true", "yes", "y") else None
 
 
 def _parse_role(text: str) -> str | None:

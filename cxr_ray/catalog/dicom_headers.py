@@ -14,14 +14,14 @@ from cxr_ray.catalog.records import ImageRecord, parse_age, parse_sex
 from cxr_ray.imaging.file_checks import is_dicom
 from cxr_ray.storage.paths import S3Path, is_remote
 
-# These describe one image in free text. A study's description covers all its images, and is no use.
+# These describe one image in free text. A study's description covers all its views.
 DESCRIPTION_TAGS = ("SeriesDescription", "AcquisitionDeviceProcessingDescription")
 TAGS = (
     *("PatientID", "PatientAge", "PatientSex", "PatientBirthDate"),
     *("StudyDate", "AccessionNumber", "StudyInstanceUID"),
     *("InstitutionName", "Manufacturer", "ManufacturerModelName"),
     *("ViewPosition", "ViewCodeSequence", "PatientOrientation", *DESCRIPTION_TAGS),
-    *("Modality", "BodyPartExamined", "AnatomicRegionSequence", "ImageType"),
+    *("Modality", "BodyPartExamined", "AnatomicRegionSequence", "ImageType", "StudyDescription"),
     *("SOPClassUID", "PresentationIntentType", "ConversionType"),
 )
 LAST_GROUP = 0x0054  # None of those tags lies in a later group.
@@ -102,9 +102,9 @@ def _view(tags: Tags) -> str | None:
         views.parse_described_view(tags.get("ViewCodeSequence", "")),
         "lateral" if directions & {"A", "P"} else None,
     )
-    if stated in (*views.FRONTAL, *views.NOT_FRONTAL):
-        return stated
-    described = (views.parse_described_view(tags.get(name, "")) for name in DESCRIPTION_TAGS)
+    described = [views.parse_described_view(tags.get(name, "")) for name in DESCRIPTION_TAGS]
+    if stated in (*views.FRONTAL, *views.NOT_FRONTAL):  # A decubitus or a rib view is AP or PA too.
+        return "other" if "other" in described else stated
     return views.combine_views(stated, *described)
 
 
@@ -112,7 +112,8 @@ def _why_no_chest_film(tags: Tags) -> str | None:
     description = " ".join(tags.get(name, "") for name in DESCRIPTION_TAGS)
     if NO_FILM.search(f"{tags.get('ImageType', '')} {description}"):
         return "a screen capture or a dose report"
-    body_part = tags.get("BodyPartExamined") or tags.get("AnatomicRegionSequence") or description
+    body_part = tags.get("BodyPartExamined") or tags.get("AnatomicRegionSequence")
+    body_part = body_part or f"{description} {tags.get('StudyDescription', '')}"
     return views.why_no_chest_radiograph(tags.get("Modality", ""), body_part)
 
 

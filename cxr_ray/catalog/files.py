@@ -124,7 +124,10 @@ class FileIndex:
             paths = [path for path in paths if path.endswith(f"/{name}")] or paths
             paths = [path for path in paths if path == f"{self._root}/{name}"] or paths
         if len(paths) > 1 and len({os.path.realpath(path) for path in paths}) > 1:
-            raise InputError(f"{location}: {name} could be {paths[0]} or {paths[1]}; move one away")
+            raise InputError(
+                f"{location}: {name} could be {paths[0]} or {paths[1]}. "
+                "Move one away, or name the right folder as the source's `images`."
+            )
         return paths[0] if paths else None
 
     def find(self, name: str, location: str) -> str:

@@ -40,6 +40,8 @@ SYNONYMS = {
     "pleural effusion": "Effusion",
     "oedema": "Edema",
     "infiltrate": "Infiltration",
+    "pna": PNEUMONIA,
+    "ptx": "Pneumothorax",
     "tb": TUBERCULOSIS,
 }
 MAX_FINDINGS_IN_A_SOURCE = 1000

@@ -43,6 +43,12 @@ def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series
     image_keys = map_distinct(lambda value: value and to_key(value), images[KEY_COLUMNS[field]])
     has_key = row_keys != ""
     rows = columns.values()[has_key]
+    if field == "patient" and "date" in columns.fields:  # A patient's visits have their own labels.
+        field = "patient and date"
+        row_keys = (row_keys + " " + rows["date"].astype("str")).fillna("").astype(object)
+        image_keys = image_keys.astype("str") + " " + images["date"].astype("str")
+        has_key = row_keys != ""
+        rows = rows[has_key[rows.index]]
     rows["reading"] = merge_rows(columns, readings, row_keys.where(has_key, row_keys.index))
     rows = rows.set_axis(row_keys[has_key]).groupby(level=0, sort=False).head(1)
     if field != "path":
@@ -52,8 +58,8 @@ def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series
     if not has_row.any():
         raise InputError(
             f"{columns.table.path}: no row's {field} is that of an image. The rows have such as "
-            f"{columns.cells(field).iloc[0]!r}, and the images such as "
-            f"{images[KEY_COLUMNS[field]].dropna().iloc[0]!r}. Check `columns: {{{field}: …}}`."
+            f"{row_keys.iloc[0]!r}, and the images such as {image_keys.iloc[0]!r}. Check the "
+            "source's `columns`."
         )
     columns.notes.append(
         f"{columns.table.path} is joined by {field}. {(~has_row).sum():,} images have no row, "
@@ -61,6 +67,7 @@ def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series
     )
     matched = rows.reindex(image_keys).set_axis(images.index).astype(object)
     matched = matched.where(matched.notna(), None)
+    _require_same_patients(images, matched["patient"], columns)
     images = set_readings(
         images, map_distinct(lambda x: x or Reading(Labels()), matched.pop("reading"))
     )
@@ -76,6 +83,23 @@ def set_readings(images: pd.DataFrame, readings: pd.Series) -> pd.DataFrame:
         labels=map_distinct(lambda reading: reading.labels, readings),
         uncertain=map_distinct(lambda reading: reading.uncertain, readings),
     )
+
+
+def _require_same_patients(
+    images: pd.DataFrame, in_table: pd.Series, columns: TableColumns
+) -> None:
+    """A row must not name another of the images' patients. Ids of another kind are no fault."""
+    own, named = (
+        map_distinct(lambda x: x and normalise_id(x), ids) for ids in (images["patient"], in_table)
+    )
+    if (differs := own.notna() & (own != named) & named.isin(own.dropna())).any():
+        first = differs.idxmax()
+        raise InputError(
+            f"{columns.table.path}: for {differs.sum():,} images, the row names another patient. "
+            f"The first is {images['name'][first]}, of {images['patient'][first]} and not "
+            f"{in_table[first]}. Correct the table, or if its ids are of another kind, set "
+            '`columns: {patient: ""}`.'
+        )
 
 
 def _choose_key(images: pd.DataFrame, columns: TableColumns) -> str:

@@ -76,7 +76,10 @@ def parse_findings(text: str) -> frozenset[str]:
     if parts is None and re.search(r"[,;\[\]\n]", text):
         parts = [part.strip() for part in re.split(r"[|,;\n]", text.strip("[]"))]
         if not all(map(is_known, filter(None, parts))):  # A comma may be part of a label.
-            raise ValueError(f"cannot tell the labels in {text!r} apart; write them as a|b")
+            raise ValueError(
+                f"cannot tell the labels in {text!r} apart; "
+                "write them as a|b, or without the comma if it is one label"
+            )
     parts = text.split("|") if parts is None else parts
     names = frozenset(canonical_name(part) for part in parts if none_if_blank(part.strip()))
     if NORMAL in names and diseases_among(names):

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from cxr_ray.catalog.attributes import PREFIX
-from cxr_ray.catalog.columns import TableColumns
+from cxr_ray.catalog.columns import TableColumns, map_distinct
 from cxr_ray.catalog.header_fields import add_headers, choose_headers
 from cxr_ray.catalog.label_table import add_label_table
 from cxr_ray.catalog.readers import READERS, USER_KINDS
 from cxr_ray.catalog.source_listing import SourceListing, records_to_frame
 from cxr_ray.catalog.unused_ids import refuse_ids_in_columns, refuse_ids_in_names
+from cxr_ray.catalog.views import view_in_name
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import as_path
 from cxr_ray.study.settings import SourceSettings
@@ -35,6 +36,9 @@ def list_source(name: str, source: SourceSettings, quick: bool = False) -> Sourc
         listing = SourceListing(records_to_frame(listing))
     images, tables, notes = listing.images, list(listing.tables), list(listing.notes)
 
+    if kind in USER_KINDS:
+        in_names = map_distinct(view_in_name, images["name"])
+        images["view"] = images["view"].where(images["view"].notna(), in_names)
     if READERS[kind].reads_headers and len(images):
         to_read, skipped = choose_headers(images, quick and not source.filter)
         images = add_headers(images, to_read | (kind == "dicom"), only_dicom=kind == "dicom")

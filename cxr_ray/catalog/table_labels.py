@@ -1,5 +1,6 @@
 """A table's labels: finding the columns that hold them, and merging several rows for one image."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
@@ -8,16 +9,33 @@ import numpy as np
 import pandas as pd
 
 from cxr_ray.catalog import findings
-from cxr_ray.catalog.column_labels import choose_finding_columns, read_column_labels
+from cxr_ray.catalog.column_labels import (
+    choose_finding_columns,
+    read_column_labels,
+    read_finding_rows,
+)
 from cxr_ray.catalog.columns import TableColumns, map_distinct
 from cxr_ray.catalog.findings import NORMAL, Labels, Reading
 from cxr_ray.catalog.listed_labels import is_sentence, read_listed_labels
 from cxr_ray.catalog.records import parse_findings
+from cxr_ray.catalog.table_files import heading_key
 from cxr_ray.errors import InputError, parse_at
 from cxr_ray.study.settings import SourceSettings
 
 # These count only if the table has neither a column `labels` nor one for a known finding.
 OTHER_LABEL_HEADINGS = ["class name", "diagnosis", "diagnoses", "pathology", "class"]
+OTHER_LABEL_HEADINGS += [
+    "finding 1",
+    "label 1",
+    "diagnosis 1",
+    "primary finding",
+    "primary diagnosis",
+]
+FURTHER_LABEL_HEADING = re.compile(
+    r"(second(ary)?|third|other|additional)(finding|label|diagnos[ie]s)s?|(finding|label|diagnosis)[2-9]"
+)
+# With such a column, each row says whether its image has one finding.
+VALUE_HEADINGS = ["present", "is present", "presence", "positive"]
 
 
 def choose_label_column(columns: TableColumns, source: SourceSettings) -> None:
@@ -50,7 +68,7 @@ def read_labels(columns: TableColumns, source: SourceSettings) -> pd.Series:
                 f"{location}: both {heading!r} and {known_headings[0]!r} give labels. Choose with "
                 f"`columns: {{labels: {heading!r}}}` or with `finding_columns`."
             )
-        return _read_label_column(columns, source)
+        return _read_label_columns(columns, source)
 
     chosen = choose_finding_columns(columns, source.finding_columns)
     if not chosen:
@@ -96,17 +114,33 @@ def _first_sentence(columns: TableColumns) -> str | None:
     return next(filter(is_sentence, columns.cells("labels").unique()), None)
 
 
-def _read_label_column(columns: TableColumns, source: SourceSettings) -> pd.Series:
-    table, cells = columns.table, columns.cells("labels")
+def _read_label_columns(columns: TableColumns, source: SourceSettings) -> pd.Series:
+    """Columns such as `Secondary finding` add to the column of labels."""
+    table = columns.table
+    indices = [columns.fields["labels"]]
+    for index, heading in enumerate(table.header):
+        if index not in columns.uses() and FURTHER_LABEL_HEADING.fullmatch(heading_key(heading)):
+            columns.fields[f"labels, part {len(indices) + 1}"] = index
+            indices.append(index)
     parsed = {
         text: parse_at(table.location(row), parse_findings, text)
-        for row, text in cells.drop_duplicates().items()
+        for index in indices
+        for row, text in table.cells[index].drop_duplicates().items()
     }
-    if source.blank == "negative":
-        parsed[""] = frozenset({NORMAL})
-    readings, notes = read_listed_labels(set(parsed.values()), source, table.header_location)
+
+    def join(*texts: str) -> frozenset[str]:
+        if source.blank == "negative" and not any(texts):
+            return frozenset({NORMAL})
+        names = frozenset().union(*map(parsed.__getitem__, texts))
+        return names - {NORMAL} if findings.diseases_among(names) else names
+
+    label_sets = map_distinct(join, *(table.cells[index] for index in indices))
+    if value_columns := table.columns_named(VALUE_HEADINGS):
+        columns.fields["whether the finding is there"] = value_columns[0]
+        return read_finding_rows(columns, label_sets, value_columns[0], source)
+    readings, notes = read_listed_labels(set(label_sets), source, table.header_location)
     columns.notes += notes
-    return map_distinct(lambda text: readings[parsed[text]], cells)
+    return map_distinct(readings.__getitem__, label_sets)
 
 
 def _contradict(columns: TableColumns, readings: Iterable[Reading]) -> bool:

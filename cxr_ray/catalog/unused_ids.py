@@ -16,14 +16,17 @@ MIN_PATIENTS = 8
 MAX_IMAGES_PER_PATIENT = 20  # on average. A column with fewer values is a ward or a scanner.
 MIN_SHARE_REPEATED = 0.05
 # Values that repeat for other reasons: dates, times, and numbers with a fraction.
-NOT_AN_ID = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*|\d+:\d+.*|-?\d+[.,]\d*[1-9]\d*")
+NOT_AN_ID = re.compile(
+    r"(19|20)\d\d(0\d|1[0-2])[0-3]\d|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*|\d+:\d+.*|-?\d+[.,]\d*[1-9]\d*"
+)
 OTHER_HEADING = re.compile(
     r"date|time|year|weight|height|width|bmi|kvp|exposure|dose|score|follow|rows|columns", re.I
 )
 NAME_PATTERNS = (
-    r"([^/_-]*\d[^/_-]*)[_-][^/]*$",  # the start of a name, as in 00017_2.png
+    r"(?:^|/)([^/_.-]*\d[^/_.-]*)(?:[_-][^/]*|\.\w+)$",  # the start, as in 17_2.png and 17.png
     r"([^/]*\d[^/]*)[_-][^/_-]*$",  # all but its end, as in IM-0115-0001.jpeg
     r"([^/]*\d[^/]*)/.*$",  # the first numbered folder, as in patient17/study1/view1.jpg
+    r"[_-]([A-Za-z]+\d+)[^/]*$",  # a later part, as in 20190131_P17.png
 )
 OTHERWISE = "If they are not patient ids, set `no_patient_ids: true` on the source."
 
@@ -62,7 +65,14 @@ def refuse_ids_in_columns(columns: TableColumns) -> None:
 def repeated_id_pattern(names: Collection[str]) -> str | None:
     """A `patient_pattern` whose matches in these file names repeat like patient ids."""
     for pattern in NAME_PATTERNS:
-        if _look_like_ids([find_patient(name, pattern) or "" for name in names], len(names)):
+        ids = [find_patient(name, pattern) or "" for name in names]
+        # Each class's folder may count its files from 1.
+        repeats_a_file_name = pattern == NAME_PATTERNS[0] and len(
+            {name.rpartition("/")[2] for name in names}
+        ) == len(set(ids))
+        if not repeats_a_file_name and _look_like_ids(
+            [x for x in ids if not NOT_AN_ID.fullmatch(x)], len(names)
+        ):
             return pattern
     return None
 

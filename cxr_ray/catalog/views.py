@@ -53,6 +53,7 @@ OTHER_MODALITIES = frozenset(
         "PX",
     ]
 )
+LATERAL_IN_A_PATH = re.compile(r"(^|/)laterals?/|(^|[/ _.-])lat(eral)?\d*\.\w+$", re.IGNORECASE)
 CHEST = r"CHEST|THORAX|TORAX|TORACE|LUNG|PULM|CXR|HEART|MEDIASTIN"
 OTHER_BODY_PART = (
     r"\b(ABDOM\w*|KUB|PELVI\w*|HIPS?|\w*SPINE|SKULL|HEAD|NECK|SINUS\w*|JAW|SHOULDER|CLAVICLE|"
@@ -73,6 +74,11 @@ def parse_described_view(text: str) -> str | None:
     views = _named_views(text)
     is_whole_exam = views[:1] == ["lateral"] and len(views) > 1
     return views[0] if views and not is_whole_exam else None
+
+
+def view_in_name(name: str) -> str | None:
+    """`lateral` for a path such as `Effusion/Lateral/1.png` or `p17_lat.png`."""
+    return "lateral" if LATERAL_IN_A_PATH.search(name) else None
 
 
 def combine_views(*views: str | None) -> str | None:

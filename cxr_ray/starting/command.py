@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from cxr_ray.errors import InputError, os_error_text
-from cxr_ray.starting.guesses import Guess, guess_source
+from cxr_ray.starting.guesses import Guess, IncompleteGuess, guess_source
 from cxr_ray.starting.ready_jobs import COMMENT_WIDTH, OWN_TABLE_JOB, commented_job, ready_jobs
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -43,10 +43,17 @@ def _write_guessed_study(data: Path) -> str:
     stem = data.resolve().name if data.is_dir() else data.name.partition(".")[0]
     name = re.sub(r"[^\w.-]+", "-", stem).strip(".-") or "study"
     lines = [*_comment(INTRODUCTION, ""), "sources:", f"  {_as_yaml(name)}:"]
-    for guess in guess_source(data):
+    problem = None
+    try:
+        guesses = guess_source(data)
+    except IncompleteGuess as incomplete:
+        guesses, problem = incomplete.guesses, incomplete
+    for guess in guesses:
         lines += _setting_lines(guess)
     path = Path(f"{name}.yaml")
     _write_new_file(path, "\n".join(lines) + "\n", "move that file away")
+    if problem:
+        raise InputError(f"{path} was written, but needs your help. {problem}")
     return f"Wrote {path}. Confirm the guesses in its comments, then:\n{_check_command(path)}"
 
 

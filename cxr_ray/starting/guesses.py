@@ -12,7 +12,7 @@ from cxr_ray.catalog.readers.covidx_table import is_covidx_table
 from cxr_ray.catalog.sources import list_source
 from cxr_ray.catalog.table_files import TABLE_SUFFIXES, read_table
 from cxr_ray.catalog.table_labels import choose_label_column
-from cxr_ray.catalog.unused_ids import repeated_id_columns, repeated_id_pattern
+from cxr_ray.catalog.unused_ids import find_patient, repeated_id_columns, repeated_id_pattern
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import SourceSettings
 
@@ -45,6 +45,14 @@ class Guess(NamedTuple):
     is_active: bool = True  # Otherwise it is written as a comment.
 
 
+class IncompleteGuess(Exception):
+    """The data cannot be read with these guesses, which are still a start for the user."""
+
+    def __init__(self, guesses: list[Guess], cause: InputError) -> None:
+        super().__init__(str(cause))
+        self.guesses = guesses
+
+
 def guess_source(data: Path) -> list[Guess]:
     """`data` is a table, or a folder with images and perhaps tables."""
     folder = data if data.is_dir() else data.parent
@@ -59,14 +67,18 @@ def guess_source(data: Path) -> list[Guess]:
     guesses = list(_guess_files(data, folder))
     try:
         details = _guess_from_listing(guesses)
-    except InputError:  # `check` explains whatever keeps the source from being read.
-        return guesses
+    except InputError as error:
+        raise IncompleteGuess(guesses, error) from None
     return [guess for guess in guesses if guess.setting != "columns"] + details
 
 
 def _guess_files(data: Path, folder: Path) -> Iterator[Guess]:
     """The kind of source, its tables, and any of their columns that has no usual heading."""
     tables = _tables_in(folder) if data.is_dir() else [_open(data)]
+    if data.is_dir() and not any(map(_has_labels, tables)):
+        tables = []  # They hold only metadata, so the folders must give the labels.
+    elif data.is_dir() and sum("path" in table.fields for table in tables) > 1:
+        tables = list(filter(_has_labels, tables))
     with_paths = [table for table in tables if "path" in table.fields or _path_heading(table)]
     if len(with_paths) > 1:
         names = " and ".join(table.table.path.name for table in with_paths[:2])
@@ -83,6 +95,13 @@ def _guess_files(data: Path, folder: Path) -> Iterator[Guess]:
     if main:
         yield Guess("kind", "table", "The table has a row for each image.")
         yield Guess("path", Path(main.table.path), "")
+        own_folder = folder / main.table.path.name.partition(".")[0]
+        if (
+            own_folder.is_dir()
+            and "path" in main.fields
+            and not main.cells("path").str.contains(r"[/\\]").any()
+        ):
+            yield Guess("images", own_folder, "This folder is named like the table.")
         if "path" not in main.fields:
             yield Guess("columns", {"path": _path_heading(main)}, "")
     else:
@@ -100,7 +119,9 @@ def _guess_files(data: Path, folder: Path) -> Iterator[Guess]:
         )
         yield Guess("path", folder, "")
     if label_table:
-        reason = "This table has the labels. Its rows are joined to the images by their exam."
+        reason = (
+            "This table has the labels. Its rows are joined to the images by exam, if it has one."
+        )
         yield Guess("label_table", Path(label_table.table.path), reason)
 
 
@@ -125,11 +146,12 @@ def _guess_from_listing(guesses: list[Guess]) -> list[Guess]:
                 f" The values of {headings[0]} repeat like patient ids; confirm that they are."
             )
         elif pattern := repeated_id_pattern(set(images["name"])):
+            example = next(filter(None, (find_patient(x, pattern) for x in images["name"])))
             more.append(
                 Guess(
                     "patient_pattern",
                     pattern,
-                    "This part of the file names repeats like a patient id.",
+                    f"It finds what repeats like a patient id, such as {example}.",
                 )
             )
         else:
@@ -191,8 +213,10 @@ def _tables_in(folder: Path) -> list[TableColumns]:
     tables = []
     for path in sorted(folder.iterdir()):
         is_lock_file = path.name.startswith("~$")  # Excel leaves one beside an open workbook.
-        if path.name.lower().endswith(TABLE_SUFFIXES) and not (
-            is_system_file(path.name) or is_lock_file
+        if (
+            "submission" not in path.name.lower()
+            and path.name.lower().endswith(TABLE_SUFFIXES)
+            and not (is_system_file(path.name) or is_lock_file)
         ):
             tables.append(_open(path))
     return tables

@@ -19,7 +19,9 @@ ROLE_FOLDER = re.compile(
     rf"(?:(?:seg|img|images|data)[ _-])?(?:{ROLES})(?:[ _-]?(?:set|data|dataset|images|split))?",
     re.IGNORECASE,
 )
-NO_CLASS_FOLDER = re.compile(r"(images?|imgs?|data(set)?|files|png|jpe?g|dicoms?|archive)", re.I)
+NO_CLASS_FOLDER = re.compile(
+    r"(images?|imgs?|data(set)?|files|png|jpe?g|dicoms?|archive|frontal|laterals?)", re.I
+)
 SECOND_COPY = "in a second copy of the folder"
 
 
