@@ -1,5 +1,6 @@
 """The commands. Exit status: 0 done, 2 bad input, 1 failed."""
 
+import importlib
 import sys
 import tempfile
 import traceback
@@ -164,7 +165,7 @@ def predict(
     ],
     out: Annotated[str, typer.Option(metavar="FILE.csv", help="The table to write.")],
     heat_maps: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Also write Grad-CAM images here.")
+        str | None, typer.Option(metavar="DIR", help="Also write heat maps here.")
     ] = None,
     address: Address = None,
 ) -> None:
@@ -184,6 +185,7 @@ def export(
 
 
 def main() -> None:
+    importlib.import_module("cxr_ray.cluster.worker_start")  # Its setting helps the driver too.
     # A terminal that cannot show a character must not cost the summary.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -16,13 +16,14 @@ from cxr_ray.stages.training.runs import TrainingRun, common_key, plan_runs
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.storage.tables import from_parquet
 from cxr_ray.study import layout
-from cxr_ray.study.old_formats import stored_study, upgrade_run
+from cxr_ray.study.old_formats import SETTINGS_THAT_FOLDERS_KEEP, stored_study, upgrade_run
 from cxr_ray.study.run_folder import RunFolder
 
 OLD_CROP_VERSION = "1-54fc92a2"
 # The old keys left these settings out while they had these values.
 OMITTED_FROM_OLD_KEYS: dict[str, Any] = {
     **dict.fromkeys(("balance", "class_weights", "source_weights"), False),
+    **dict.fromkeys(SETTINGS_THAT_FOLDERS_KEEP, False),
     **dict.fromkeys(("hidden", "dropout", "shear", "noise", "frozen_stages"), 0),
     "most_per_class": None,
     "class_constants": {},
@@ -53,8 +54,8 @@ class Migration:
         study = context.study
         folds = folds_from_arrow(from_parquet(self._splits), len(prepared.cohort))
         old_common = _old_common_key(context, prepared)
-        old_runs = plan_runs(folds, study.train.seeds, old_common)
-        new_runs = plan_runs(folds, study.train.seeds, common_key(context, prepared))
+        old_runs = plan_runs(study, prepared.cohort, folds, old_common)
+        new_runs = plan_runs(study, prepared.cohort, folds, common_key(context, prepared))
         pairs = [pair for pair in zip(old_runs, new_runs, strict=True) if pair[0].name in self._old]
         # A run's old key covers the weights and the preparation, which the selection used too.
         sections = {"split", "select", "prepare", "embedder"}

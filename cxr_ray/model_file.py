@@ -21,6 +21,7 @@ class ModelMetadata(TypedDict, total=False):
     folds: int
     architecture: str
     hidden: int  # the width of a dense layer before the last one, or 0
+    shared_stages: int  # This many of the first stages are the same in all the study's models.
     task: str
     classes: Sequence[str]
     prepare: dict[str, Any]  # the settings that decide the pixels

@@ -34,7 +34,7 @@ class Phase:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    phases: tuple[Phase, ...]
+    phases: tuple[Phase, ...]  # With none, no network is fine-tuned.
     augmentation: Augmentation
     batch_size: int
     hidden: int = 0  # width of a dense layer before the last one
@@ -55,6 +55,8 @@ class Recipe:
         Earlier phases are capped at `epochs`. Those that had the last phase's learning rate get the
         new rate too.
         """
+        if not self.phases:
+            return self
         last = self.phases[-1]
         epochs = epochs or last.epochs
         phases = []
@@ -84,6 +86,7 @@ RECIPES = {
         augmentation=Augmentation(shift=0.05, degrees=7, zoom=0.1, brightness=0.15),
         batch_size=32,
     ),
+    "probe": Recipe(phases=(), augmentation=Augmentation(), batch_size=32),
     # Algorithm 2 and section IV of VarPEDIS. It gives no batch size, no limit on the second
     # phase and no ranges for its augmentation: those are ours.
     "varpedis": Recipe(
@@ -113,6 +116,10 @@ RECIPES = {
 # progressive resizing.
 SMALL_STUDY_IMAGES = 10_000
 FAST_FOR_SMALL_STUDIES = RECIPES["fast"].adjusted(epochs=5, frozen_stages=2, grow_from=1)
+
+
+MAX_SIZE_TO_SHARE_BY_DEFAULT = 256  # At this size, an image's activations take 0.5 MB of the store.
+MAX_VIEWS = 4  # With shared stages, the epochs take turns with an image and three augmented copies.
 
 
 def default_recipe(name: str, image_count: int, is_pretrained: bool) -> Recipe:

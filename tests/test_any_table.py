@@ -391,3 +391,11 @@ def test_check_accounts_for_every_column_and_role(tmp_path):
         "[red]Note": None,
     }
     assert "Unused columns: Portable, [red]Note." in command("check", study).stdout
+
+
+def test_numbered_label_columns_of_1_and_0_are_findings(tmp_path):
+    rows = [{"path": f"{n}.png", "label_1": n % 2, "label_2": n // 2} for n in range(4)]
+    touch(tmp_path, *(row["path"] for row in rows))
+    found = listed("table", str(write_rows(tmp_path / "labels.csv", rows)))
+    assert len(found.study.classes) == 2
+    assert labels(found.images, *found.study.classes) == [[0, 0], [1, 0], [0, 1], [1, 1]]

@@ -24,7 +24,7 @@ SOURCE = {"sources": {"nih": {"path": "nih"}}}
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_vit3", "test_mambaout"])
 def test_embeddings_are_the_mean_of_timms_own_features(name):
-    reference, pixels = timm.create_model(name).eval(), spots(0, 2, 160).pixels
+    reference, pixels = timm.create_model(name).eval(), spots(0, 2, 160).inputs
     weights = safetensors.torch.save(reference.state_dict())
     mean, std = (torch.tensor(reference.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
     features = reference.forward_features((torch.tensor(pixels)[:, None] / 255 - mean) / std)

@@ -48,6 +48,14 @@ METHODS_CLAIMS = [
     ("DenseNet-121", [], ["network.architecture=resnet18"]),
     ("from pretrained weights", [], ["network.weights=random"]),
     ("after stage 2 for 5 epochs", [], ["train.frozen_stages=0"]),
+    ("A linear probe was fitted", [], ["train.with_probe=false"]),
+    ("Its penalty (10)", [], ["another penalty"]),
+    ("fitted again", [], ["fitted once"]),
+    ("the network and the probe were averaged", [], ["train.recipe=probe"]),
+    ("Each run kept the epoch", [], ["train.recipe=probe"]),
+    ("fixed copies", [], ["train.share_frozen_stages=false"]),
+    ("not augmented", ["train.epochs=1"], []),
+    ("anew in every epoch", [VARPEDIS, "select.redraw=true"], [VARPEDIS]),
     ("flips", ["train.recipe=varpedis"], []),
     ("weighted by inverse class size", ["train.class_weights=true"], []),
     ("source independent of the label", ["train.source_weights=true"], []),
@@ -84,6 +92,8 @@ def methods_text(folder, changes):
     run = {
         "within_sources": "within sources" in changes,
         "calibrated": "uncalibrated" not in changes,
+        "probe_penalty": 3.0 if "another penalty" in changes else 10.0,
+        "probe_saw_validation": "fitted once" not in changes,
     }
     analysis = methods.analysis_methods(study, images, has_test_set=study.split.kind != "all")
     return f"{methods.training_methods(study, images, [run])} {analysis}"
@@ -96,7 +106,9 @@ def test_a_claim_of_the_methods_goes_when_it_is_false(tmp_path, claim, true_with
 
 
 def test_every_sentence_of_the_methods_has_such_a_test(tmp_path):
-    text = methods_text(tmp_path / "all", [VARPEDIS, SEARCHED, "train.recipe=covscreen"])
+    text = methods_text(
+        tmp_path / "all", [VARPEDIS, SEARCHED, "train.recipe=covscreen", "train.with_probe=true"]
+    )
     *sentences, version = re.split(r"(?<=\.) (?=[A-Z]|95%)", text)
     assert version.startswith("The analysis used cxr-ray")
     claims = [claim for claim, _, _ in METHODS_CLAIMS]

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
+from cxr_ray.evaluation import thresholds
 from cxr_ray.evaluation.bootstrap import BootstrapSamples, bootstrap_weights
 from cxr_ray.evaluation.metrics import METRICS, class_metrics
 from cxr_ray.evaluation.predictions import Predictions, RunId
@@ -147,3 +148,12 @@ def test_a_test_set_of_positives_alone_still_has_a_recall():
     )
     assert set(metrics["metric"]) == {"recall"}
     assert metrics["mean"].iloc[0] == pytest.approx(run.predicted_NC.mean())
+
+
+def test_the_roc_curve_is_scikit_learns():
+    from sklearn.metrics import roc_curve
+
+    rng = np.random.default_rng(0)
+    labels, scores = rng.integers(2, size=200), rng.random(200).round(1)
+    expected = roc_curve(labels, scores, drop_intermediate=False)
+    np.testing.assert_allclose(thresholds.roc_curve(labels, scores), expected)

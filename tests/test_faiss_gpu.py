@@ -3,21 +3,13 @@
 import numpy as np
 import pytest
 
-from cxr_ray.cohort import duplicates, faiss_device, prototypes
+from cxr_ray.cohort import faiss_device, prototypes
 from cxr_ray.study.settings import SelectSettings
 
 faiss = pytest.importorskip("faiss")
 pytestmark = pytest.mark.skipif(not faiss.get_num_gpus(), reason="needs FAISS with a GPU")
 RNG = np.random.default_rng(0)
 CLUSTERED_ND = np.float32(RNG.normal(size=(4, 64)).repeat(500, 0) + RNG.normal(0, 0.1, (2000, 64)))
-
-
-@pytest.mark.parametrize("exact_up_to", [10, 10_000])
-def test_the_duplicate_search_finds_planted_copies(exact_up_to, monkeypatch):
-    monkeypatch.setattr(duplicates, "MAX_IMAGES_FOR_EXACT_SEARCH", exact_up_to)
-    descriptors = np.r_[CLUSTERED_ND, CLUSTERED_ND[:5]]
-    pairs = duplicates.candidate_pairs(descriptors, -descriptors, np.arange(2005))[:, :2]
-    assert {(row, 2000 + row) for row in range(5)} <= set(map(tuple, pairs.tolist()))
 
 
 @pytest.mark.parametrize("prototype", ["centroid", "densest"])

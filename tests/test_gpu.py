@@ -15,7 +15,7 @@ from cxr_ray.learning.classifier import Classifier
 from cxr_ray.learning.criteria import Multiclass, Multilabel
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import fit
-from cxr_ray.learning.predictor import grad_cam
+from cxr_ray.learning.model import grad_cam
 from cxr_ray.recipes import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -33,7 +33,7 @@ def repeatable():
 def test_the_loop_learns(objective):
     run, test = training(epochs=5, criterion=objective, hardware=GPU), spots(2, 60)
     fit(run)
-    scores = objective.to_probabilities(inference.logits(run.network, test.pixels, 32))[:, 1]
+    scores = objective.to_probabilities(inference.logits(run.network, test.inputs, 32))[:, 1]
     assert (scores[1::2, None] > scores[::2]).float().mean() > 0.95
 
 
@@ -65,7 +65,7 @@ def test_a_resumed_run_ends_as_a_whole_one(recipe, repeatable):
 
 
 def test_embeddings_and_heat_maps_are_those_of_the_cpu():
-    pixels = spots(0, 6, 64).pixels
+    pixels = spots(0, 6, 64).inputs
     networks = [Classifier("densenet121", 2, hardware) for hardware in (CPU, GPU)]
     embeddings = [inference.embeddings(network, pixels, 64) for network in networks]
     assert F.cosine_similarity(*embeddings).min() > 0.999

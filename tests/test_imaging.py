@@ -9,9 +9,10 @@ from benchmarks.imaging.cleaning import changes_a_lung, is_removed, lung_mask, s
 from benchmarks.imaging.duplicates import CHANGES, changed_copy, list_with_thumbnails, thumbnail
 from benchmarks.imaging.lung_boxes import boxed_images
 from benchmarks.imaging.lungs import crop_of, padded, scores
-from cxr_ray.cohort import duplicates
-from cxr_ray.cohort.duplicates import candidate_pairs, find_copies
+from cxr_ray.cohort import copy_candidates
+from cxr_ray.cohort.duplicates import find_copies, join_names
 from cxr_ray.demo.phantoms import Anatomy, draw_chest
+from cxr_ray.imaging.copy_detection import descriptor, mirrored_descriptors
 from cxr_ray.imaging.lungs import CROP_VERSION, LOCATORS, Lungs, find_lungs, looks_frontal
 from cxr_ray.imaging.markers import find_markers
 from cxr_ray.imaging.preprocessing import Preprocessing
@@ -34,7 +35,7 @@ def phantom(seed, patient=None, size=320):
 
 def copies_among(images, patients=None):
     thumbnails = list(map(thumbnail, images))
-    steps = find_copies(thumbnails.__getitem__, np.array(patients or range(len(images))))
+    steps = find_copies(np.array(thumbnails), np.array(patients or range(len(images))))
     return [pair for _, pairs in steps for pair in pairs.tolist()]
 
 
@@ -105,15 +106,33 @@ def test_a_mirrored_inverted_or_turned_copy_is_found(change):
     assert copies_among([*images, changed_copy(images[4], change)]) == [[4, 6]]
 
 
-@pytest.mark.parametrize("exact_up_to", [10**6, 0])
-def test_the_search_finds_the_nearest_of_other_patients(monkeypatch, exact_up_to):
-    monkeypatch.setattr(duplicates, "MAX_IMAGES_FOR_EXACT_SEARCH", exact_up_to)
-    signatures = np.random.default_rng(0).standard_normal((2000, 32), dtype=np.float32)
-    signatures[1000:] = signatures[:1000] + 0.1 * signatures[1000:]
-    patients = np.arange(2000) // 10
-    pairs = candidate_pairs(signatures, -signatures, patients)
-    assert ((pairs[:, 1] - pairs[:, 0] == 1000) & (pairs[:, 2] == 0)).sum() == 1000
-    assert (pairs[:, 0] < pairs[:, 1]).all()
+def test_mirroring_a_descriptor_describes_the_mirror_image():
+    image = thumbnail(phantom(0))
+    mirrored = mirrored_descriptors(descriptor(image)[None])[0]
+    np.testing.assert_allclose(mirrored, descriptor(np.fliplr(image)), atol=0.05)
+    assert np.abs(mirrored - descriptor(image)).max() > 1
+
+
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_the_search_proposes_every_copy_and_few_other_pairs(is_exact):
+    rng = np.random.default_rng(0)
+    values = np.float32(rng.normal(size=(2000, 100)) @ rng.normal(size=(100, 612)))
+    values[1000:1300] = values[:300] + 0.3 * values[1000:1300]
+    values[1300:1600] = mirrored_descriptors(values[300:600])
+    values[1600:1700] = values[999] + 0.1 * values[1600:1700]  # One image has a hundred copies.
+    descriptors = copy_candidates.Descriptors.normalised(values, np.arange(2000))
+    if not is_exact:
+        index = copy_candidates.build_index(descriptors, 0)
+        descriptors = descriptors._replace(serialised_index=index)
+    found = [
+        copy_candidates.find_neighbours(descriptors, rows)
+        for rows in np.arange(2000).reshape(2, -1)
+    ]
+    pairs = copy_candidates.candidate_pairs(found, 2000)
+    proposed = set(map(tuple, pairs.tolist()))
+    assert sum((row, 1000 + row, row >= 300) in proposed for row in range(600)) >= 594
+    assert len(set(join_names(np.arange(2000), pairs[:, :2])[1600:1700])) == 1
+    assert (pairs[:, 0] < pairs[:, 1]).all() and len(pairs) < 8 * 2000 / 3
 
 
 @pytest.mark.slow
@@ -139,7 +158,7 @@ def test_marker_removal_meets_its_bars(boxed):
 def test_cohens_copies_of_hannovers_images_are_found_and_no_nih_patients_are_joined():
     images, thumbnails = list_with_thumbnails(REAL_DATA)
     rows = np.flatnonzero(images["source"].isin(["cohen", "hannover"]) | (images.index % 4 == 0))
-    steps = find_copies(lambda row: thumbnails[rows[row]], rows, threads=2)
+    steps = find_copies(np.array(thumbnails)[rows], rows)
     first, second = (images.iloc[side] for side in rows[np.concatenate([p for _, p in steps])].T)
     assert (first["stem"].to_numpy() == second["stem"].to_numpy()).sum() >= 98
     assert not {"nih"} & {*first["source"], *second["source"]}

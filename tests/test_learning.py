@@ -25,7 +25,7 @@ from cxr_ray.learning.criteria import Multiclass, Multilabel, Targets, prior_cor
 from cxr_ray.learning.dataset import Dataset
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import fit
-from cxr_ray.learning.predictor import grad_cam
+from cxr_ray.learning.model import grad_cam
 from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, phase_is_over, share_done
 from cxr_ray.learning.step import TrainingStep
 from cxr_ray.learning.validation import validation_loss
@@ -68,12 +68,12 @@ def test_with_all_labels_known_the_losses_are_the_usual_ones():
 def test_the_loop_learns(objective, hardware):
     run, test = training(epochs=5, criterion=objective, hardware=hardware), spots(2, 60)
     fit(run)
-    scores = objective.to_probabilities(inference.logits(run.network, test.pixels, 32))
+    scores = objective.to_probabilities(inference.logits(run.network, test.inputs, 32))
     assert scores.dtype == torch.float32
     assert roc_auc_score(test.targets.primary_class_N, scores[:, 1]) > 0.95
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if RECIPES[name].phases])
 def test_a_run_resumed_after_any_epoch_ends_exactly_as_a_whole_one(recipe):
     saved = []
     whole = training(recipe, on_epoch=lambda snapshot: saved.append(snapshot.to_bytes()))
@@ -128,12 +128,12 @@ def test_algorithm_2_stops_after_seven_epochs_without_a_better_validation_loss()
 def test_the_epoch_with_the_best_validation_loss_is_kept():
     val = spots(1, 16)
     contrary = Dataset(
-        val.pixels, Targets(1 - val.targets.labels_NC, 1 - val.targets.primary_class_N)
+        val.inputs, Targets(1 - val.targets.labels_NC, 1 - val.targets.primary_class_N)
     )
     run = training(epochs=4, val=contrary)
     history = fit(run)
     assert best_epoch(history) is not history[-1]
-    loss = run.criterion.loss(inference.logits(run.network, val.pixels, 32), contrary.targets)
+    loss = run.criterion.loss(inference.logits(run.network, val.inputs, 32), contrary.targets)
     assert loss.item() == best_epoch(history).val_loss
 
 
@@ -182,7 +182,7 @@ def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, flag, prec
 def test_embeddings_are_those_of_torchvisions_imagenet_densenet():
     weights, pixels = (
         read_weights(NetworkSettings().weights),
-        spots(0, 4).pixels.repeat(2, 1).repeat(2, 2),
+        spots(0, 4).inputs.repeat(2, 1).repeat(2, 2),
     )
     reference = torchvision.models.densenet121().eval()
     reference.load_state_dict(safetensors.torch.load(weights))
@@ -339,10 +339,10 @@ def test_calibration_on_a_few_contrary_images_keeps_the_order():
 def test_grad_cam_is_the_maps_weighted_by_their_mean_gradient(hidden):
     network = Classifier("tiny", 3, CPU, hidden=hidden).eval()
     maps = (
-        network.feature_maps(to_images(torch.tensor(spots(0, 2).pixels), 32))
+        network.feature_maps(to_images(torch.tensor(spots(0, 2).inputs), 32))
         .detach()
         .requires_grad_()
     )
     (gradients,) = torch.autograd.grad(network.head(maps.mean(dim=(2, 3)))[:, 1].sum(), maps)
-    expected = (gradients.sum(dim=(2, 3), keepdim=True) * maps).sum(dim=1).relu()
+    expected = (gradients.sum(dim=(2, 3), keepdim=True) * maps).sum(dim=1)
     torch.testing.assert_close(grad_cam(network, maps.detach())[:, 1], expected)

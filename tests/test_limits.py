@@ -22,7 +22,7 @@ def test_ten_thousand_labels_are_refused(layout, tmp_path):
     if layout == "label column":
         write_rows(source["path"], [{"path": f"{name}.png", "labels": name} for name in names])
     elif layout == "column per label":
-        write_rows(source["path"], [{"path": "a.png"} | dict.fromkeys(names, 1)])
+        write_rows(source["path"], [{"path": f"{n}.png"} | dict.fromkeys(names, n) for n in (0, 1)])
     else:
         touch(tmp_path / "images", *(f"{name}/a.png" for name in names))
         source = {"kind": "folders", "path": str(tmp_path / "images")}

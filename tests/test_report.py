@@ -96,7 +96,7 @@ def test_the_verdict_comes_first_and_every_picture_shows(browser, finished):
     assert headings[1:] == ["Results", "Audit", "Data", "Methods"]
     assert page.locator("#verdict").bounding_box()["y"] < 300
     assert kinds_of_images(page) == {"ROC", "Reliability", "Similarities", "Training"}
-    cases = {"Found", "Missed", "False", "Grad-CAM", "Nearest", "Before", "After", "Kept", "Not"}
+    cases = {"Found", "Missed", "False", "Heat", "Nearest", "Before", "After", "Kept", "Not"}
     assert kinds_of_images(opened(browser, finished, file="cases.html")) >= cases
 
 

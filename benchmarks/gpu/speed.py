@@ -86,7 +86,12 @@ def _our_training_rate(bench: Bench, name: str, resources: dict) -> tuple[float,
     out = bench.work / name
     sections = QUICK | {
         "split": {"folds": 4},
-        "train": {"epochs": _epochs(bench), "frozen_stages": 0, "grow_from": 1},
+        "train": {
+            "epochs": _epochs(bench),
+            "frozen_stages": 0,
+            "grow_from": 1,
+            "with_probe": False,
+        },
         "select": {"method": "random", "budget": 1_000_000},  # It keeps all, but needs embeddings.
         "resources": resources,
         "store": str(bench.work / "originals-store"),

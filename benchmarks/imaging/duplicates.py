@@ -2,8 +2,8 @@
 
     python -m benchmarks.imaging.duplicates DATA
 
-Cohen's copies of Hannover's images kept their file names, which gives the truth. The search for
-candidates is the one step that grows with the study, so it is also timed on made-up descriptors.
+Cohen's copies of Hannover's images kept their file names, which gives the truth. Each search is
+run twice: exactly, and with the approximate index that large studies use.
 """
 
 import sys
@@ -18,8 +18,9 @@ import pandas as pd
 
 from cxr_ray import read_image
 from cxr_ray.catalog.listing import list_images
-from cxr_ray.cohort.duplicates import candidate_pairs, find_copies
-from cxr_ray.imaging.copy_detection import descriptor, lung_thumbnail
+from cxr_ray.cohort import copy_candidates
+from cxr_ray.cohort.duplicates import find_copies
+from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.lungs import find_lungs, turn_upright
 from cxr_ray.study.settings import SourceSettings
 
@@ -59,7 +60,7 @@ def count_changed_copies(images: pd.DataFrame, thumbnails: list[np.ndarray]) -> 
         for row, change in zip(originals, changes, strict=True)
     ]
     both = copies + thumbnails
-    steps = find_copies(both.__getitem__, np.arange(len(both)), queries=len(copies))
+    steps = find_copies(np.array(both), np.arange(len(both)), queries=len(copies))
     pairs = {tuple(pair) for _, found in steps for pair in found.tolist()}
     is_found = [(copy, len(copies) + row) in pairs for copy, row in enumerate(originals)]
     print(f"Changed copies found, of {COPIES_OF_EACH_CHANGE} each:")
@@ -77,9 +78,17 @@ def main(data: Path) -> None:
     cv2.setNumThreads(1)
     faiss.omp_set_num_threads(1)
     images, thumbnails = list_with_thumbnails(data)
+    for name, exact_up_to in (("Exact", 10**9), ("Approximate", 0)):
+        print(f"{name} search")
+        copy_candidates.MAX_IMAGES_FOR_EXACT_SEARCH = exact_up_to
+        count_real_copies(images, thumbnails)
+        count_changed_copies(images, thumbnails)
+
+
+def count_real_copies(images: pd.DataFrame, thumbnails: list[np.ndarray]) -> None:
     # Every image as a patient of its own, so that follow-up images face the looser limit too.
     started = time.perf_counter()
-    steps = find_copies(thumbnails.__getitem__, np.arange(len(images)))
+    steps = find_copies(np.array(thumbnails), np.arange(len(images)))
     pairs = np.concatenate([found for _, found in steps])
     print(f"{(time.perf_counter() - started) / len(images) * 1000:.1f} ms each of {len(images):,}")
 
@@ -94,16 +103,6 @@ def main(data: Path) -> None:
             kinds[f"{a.source} and {b.source}, {who}"] += 1
             print(f"  {a.image_id} ({a.patient}) = {b.image_id} ({b.patient})")
     print(f"{images['stem'].duplicated().sum()} copies are known. Found: {dict(kinds)}")
-
-    count_changed_copies(images, thumbnails)
-
-    count = 112_120
-    descriptors = np.random.default_rng(0).standard_normal(
-        (count, len(descriptor(thumbnails[0]))), dtype=np.float32
-    )
-    started = time.perf_counter()
-    candidate_pairs(descriptors, -descriptors, np.arange(count))
-    print(f"Search among {count:,}: {(time.perf_counter() - started) / count * 1000:.1f} ms each")
 
 
 if __name__ == "__main__":

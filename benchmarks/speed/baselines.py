@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed.baselines NIH_FOLDER
 
-trains whatever results/baselines/ lacks, a fold at a time. On a CPU that takes hours.
+trains the plain baseline's folds that results/baselines/ lacks. On a CPU that takes hours.
 """
 
 import argparse
@@ -30,7 +30,6 @@ from benchmarks.speed.nih import FOLDS, KEPT, Nih
 from cxr_ray.learning.hardware import Hardware
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-BASELINES = ("plain", "tuned-224", "tuned-128")
 CORES = os.cpu_count() or 1
 Batches = Iterable[tuple[Tensor, Tensor]]
 
@@ -90,12 +89,12 @@ class Plain:
 
 
 class Tuned(Plain):
-    """What a careful timm user does, on the shortest schedule that reaches plain's AUROC."""
+    """What a careful timm user does. `tuned_grid.py` finds its best size and epochs."""
 
     batch, rate = 32, 3e-4
 
-    def __init__(self, nih: Nih, weights: str, size: int = 224) -> None:
-        self.epochs = self.patience = 2 if size == 224 else 3
+    def __init__(self, nih: Nih, weights: str, size: int = 224, epochs: int = 0) -> None:
+        self.epochs = self.patience = epochs or (2 if size == 224 else 3)
         self.nih, self.weights, self.hardware, self.size = nih, weights, Hardware.detect(), size
         files = Files(nih.paths_N, nih.labels_NC, "L", v2.Resize((size, size)), v2.ToImage())
         loader = DataLoader(files, self.batch, num_workers=CORES)
@@ -123,12 +122,12 @@ class Tuned(Plain):
             yield images.contiguous(memory_format=torch.channels_last), self.labels[batch]
 
 
-def train_fold(baseline: Plain, fold: int) -> dict[str, Any]:
+def train_fold(baseline: Plain, fold: int, seed: int = 0) -> dict[str, Any]:
     """`epochs` and `seconds` count only as far as the best validation epoch, and the test."""
     nih, started = baseline.nih, time.perf_counter()
     train, val, test = (nih.rows(fold, role) for role in ("train", "val", "test"))
-    torch.manual_seed(fold)
-    np.random.seed(fold)
+    torch.manual_seed(fold + 100 * seed)
+    np.random.seed(fold + 100 * seed)
     baseline.start(math.ceil(len(train) / baseline.batch))
     best: dict[str, Any] = {"val_loss": math.inf, "epochs": 0}
     for epoch in range(1, baseline.epochs + 1):
@@ -154,16 +153,12 @@ def pooled(nih: Nih, folds: list[dict[str, Any]]) -> np.ndarray:
     return scores_NC
 
 
-def baseline_of(name: str, nih: Nih, weights: str) -> Plain:
-    """`plain`, or `tuned-` and a size."""
-    return Plain(nih, weights) if name == "plain" else Tuned(nih, weights, int(name.split("-")[1]))
-
-
-def kept(name: str, nih: Nih, weights: str) -> list[dict[str, Any]]:
-    files = [KEPT / f"{name}-fold{fold}.json" for fold in range(FOLDS)]
+def kept_plain(nih: Nih, weights: str) -> list[dict[str, Any]]:
+    """The plain baseline's results for each fold. Those that results/baselines/ lacks are made."""
+    files = [KEPT / f"plain-fold{fold}.json" for fold in range(FOLDS)]
     for fold, file in enumerate(files):
         if not file.exists():
-            file.write_text(json.dumps(train_fold(baseline_of(name, nih, weights), fold)))
+            file.write_text(json.dumps(train_fold(Plain(nih, weights), fold)))
     return [json.loads(file.read_text()) for file in files]
 
 
@@ -181,10 +176,7 @@ def weight_file(given: str | None) -> str:
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__)
-    parser.add_argument("--names", nargs="+", default=BASELINES)
-    given = parser.parse_args()
+    given = arguments(__doc__).parse_args()
     nih = Nih.read(given.nih)
-    for name in given.names:
-        folds = kept(name, nih, weight_file(given.weights))
-        print(name, f"{nih.auroc(pooled(nih, folds)):.4f}", [fold["epochs"] for fold in folds])
+    folds = kept_plain(nih, weight_file(given.weights))
+    print(f"{nih.auroc(pooled(nih, folds)):.4f}", [fold["epochs"] for fold in folds])

@@ -56,6 +56,8 @@ class Nih(NamedTuple):
         for scores_N, labels_N in zip(scores_NC[rows].T, self.labels_NC[rows].T, strict=True):
             negatives, positives = np.sort(scores_N[labels_N == 0]), scores_N[labels_N == 1]
             below = sum(np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+            if not len(positives):
+                continue
             values.append(below.mean() / 2 / len(negatives))
         return float(np.mean(values))
 
@@ -106,7 +108,7 @@ def scores_of(training: Training, pixels_NHW: np.ndarray) -> np.ndarray:
     """Calibrated on the validation images, as a study's are."""
     network, val, objective = training.network, training.val, Multilabel()
     val_NC, logits_NC = (
-        inference.logits(network, pixels, training.size) for pixels in (val.pixels, pixels_NHW)
+        inference.logits(network, pixels, training.size) for pixels in (val.inputs, pixels_NHW)
     )
     calibration = calibrate(objective, val_NC, val.targets, torch.zeros(val_NC.shape[1]))
     return calibration.probabilities(objective, logits_NC).numpy()

@@ -50,7 +50,7 @@ CHOICES: dict[str, list[Any]] = {
 def probe_start(training: Training) -> Checkpoint:
     """A ridge fit on the untrained embeddings, scaled to logits."""
     network, labels_NC = training.network, training.train.targets.labels_NC
-    features_ND = inference.embeddings(network, training.train.pixels, training.size)
+    features_ND = inference.embeddings(network, training.train.inputs, training.size)
     mean_D, spread_D, share_C = (
         features_ND.mean(0),
         features_ND.std(0) + 0.01,

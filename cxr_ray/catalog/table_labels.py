@@ -10,6 +10,7 @@ import pandas as pd
 
 from cxr_ray.catalog import findings
 from cxr_ray.catalog.column_labels import (
+    cell_value,
     choose_finding_columns,
     read_column_labels,
     read_finding_rows,
@@ -42,6 +43,10 @@ def choose_label_column(columns: TableColumns, source: SourceSettings) -> None:
     """Settle the field `labels`. It is absent if the table has a column for each finding."""
     has_known_finding = any(map(findings.is_known, columns.table.header))
     others = columns.table.columns_named(OTHER_LABEL_HEADINGS)
+    if any(FURTHER_LABEL_HEADING.fullmatch(heading_key(x)) for x in columns.table.header):
+        # If `label 1` and `label 2` hold 1 and 0, each is a finding, and no list of findings.
+        cells = columns.table.cells
+        others = [index for index in others if not all(map(cell_value, cells[index].unique()))]
     if "labels" not in columns.fields and others and not has_known_finding:
         columns.fields["labels"] = others[0]
     if source.finding_columns or (has_known_finding and _first_sentence(columns)):

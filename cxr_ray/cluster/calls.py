@@ -1,10 +1,9 @@
-"""Running a function in a worker process of its own.
+"""Running functions in Ray's workers, with a new attempt when a worker is lost."""
 
-The process ends afterwards, so that FAISS and PyTorch, whose OpenMP libraries can clash, never
-share one.
-"""
-
-from collections.abc import Callable, Iterator
+import importlib
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,19 +11,34 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import ray
 
 from cxr_ray.cluster.failures import RETRIES, retry_on_worker_loss, unwrap_ray_errors
+from cxr_ray.cluster.placement import Placement
 
 if TYPE_CHECKING:
     from cxr_ray.cluster.cluster import Cluster
 
 T = TypeVar("T")
+# On macOS, FAISS and PyTorch bring OpenMP libraries that cannot share a process.
+CAN_SHARE_A_PROCESS = sys.platform != "darwin"
+TASKS_IN_FLIGHT_PER_CPU = 4
+MAX_WORKERS_TO_WARM_UP = 4
+
+
+def _iterate(function: Callable[..., Iterator[T]], *arguments: Any) -> Iterator[T]:
+    # Ray calls `send`, which `yield from` would pass on to iterators that lack it.
+    for item in function(*arguments):  # noqa: UP028
+        yield item
+
+
+def _call(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def reuses_workers(cluster: "Cluster") -> bool:
+    """A process that stays saves the next stage its imports. It would hold on to a GPU, though."""
+    return CAN_SHARE_A_PROCESS and cluster.device() == "cpu"
 
 
 class _Worker:
-    def iterate(self, function: Callable[..., Iterator[T]], *arguments: Any) -> Iterator[T]:
-        # Ray calls `send`, which `yield from` would pass on to iterators that lack it.
-        for item in function(*arguments):  # noqa: UP028
-            yield item
-
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
@@ -33,7 +47,6 @@ def iterate_in_worker(
     cluster: "Cluster",
     function: Callable[..., Iterator[T]],
     *arguments: Any,
-    cpus: int = 1,
     use_gpu: bool = True,
 ) -> Iterator[T]:
     """Yield from `function(*arguments)`, which gets a GPU if the cluster has one.
@@ -43,14 +56,12 @@ def iterate_in_worker(
     yielded = 0
 
     def remaining_items(is_retry: bool) -> Iterator[T]:
-        placement = cluster.place(1, cpus=cpus, use_gpu=use_gpu)
-        worker: Any = ray.remote(num_cpus=cpus, num_gpus=placement.gpus)(_Worker).remote()
-        try:
-            with unwrap_ray_errors():
-                items = map(ray.get, worker.iterate.remote(function, *arguments))
-                yield from islice(items, yielded, None)
-        finally:
-            ray.kill(worker)
+        placement = cluster.place(1, cpus=1, use_gpu=use_gpu)
+        max_calls = 0 if reuses_workers(cluster) else 1
+        task = ray.remote(num_cpus=1, num_gpus=placement.gpus, max_calls=max_calls, max_retries=0)
+        items: Any = task(_iterate).remote(function, *arguments)
+        with unwrap_ray_errors(), _cancelling_on_error([items]):
+            yield from islice(map(ray.get, items), yielded, None)
 
     for item in retry_on_worker_loss(remaining_items):
         yielded += 1
@@ -61,6 +72,66 @@ def call_in_worker(cluster: "Cluster", function: Callable[..., T], *arguments: A
     """Return `function(*arguments)`, which gets a GPU if the cluster has one."""
     (result,) = iterate_in_worker(cluster, lambda: iter([function(*arguments)]))
     return result
+
+
+def map_in_workers(
+    cluster: "Cluster",
+    function: Callable[[Any, Any], T],
+    shared: Any,
+    parts: Sequence[Any],
+    placement: Placement | None = None,
+) -> Iterator[T]:
+    """Yield `function(shared, part)` for each part in order.
+
+    Without a `placement`, each part takes one CPU, and they spread over all the nodes.
+    """
+    yielded = 0
+
+    def remaining_results(is_retry: bool) -> Iterator[T]:
+        cluster.place(1, cpus=1, use_gpu=False)
+        most_in_flight = TASKS_IN_FLIGHT_PER_CPU * sum(node.cpus for node in cluster.nodes())
+        cpus = 1
+        if placement:
+            most_in_flight, cpus = placement.jobs_at_once, placement.threads
+        task = ray.remote(num_cpus=cpus, max_calls=0 if CAN_SHARE_A_PROCESS else 1, max_retries=0)
+        remote: Any = task(_call)
+        stored = ray.put(shared)
+        running: deque[Any] = deque()
+        with unwrap_ray_errors(), _cancelling_on_error(running):
+            for part in parts[yielded:]:
+                running.append(remote.remote(function, stored, part))
+                if len(running) >= most_in_flight:
+                    yield ray.get(running.popleft())
+            while running:
+                yield ray.get(running.popleft())
+
+    for result in retry_on_worker_loss(remaining_results):
+        yielded += 1
+        yield result
+
+
+def import_on_idle_workers(cluster: "Cluster", modules: list[str]) -> None:
+    """Start these imports on the CPUs, leaving one for the caller, and do not wait for them."""
+    if reuses_workers(cluster):
+        cpus = sum(node.cpus for node in cluster.nodes())
+        task: Any = ray.remote(num_cpus=1, max_retries=0)(_import_modules)
+        for _ in range(min(cpus, MAX_WORKERS_TO_WARM_UP) - 1):
+            task.remote(modules)
+
+
+def _import_modules(modules: list[str]) -> None:
+    for module in modules:
+        importlib.import_module(module)
+
+
+@contextmanager
+def _cancelling_on_error(tasks: Iterable[Any]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for task in tasks:
+            ray.cancel(task, force=True)
+        raise
 
 
 @contextmanager

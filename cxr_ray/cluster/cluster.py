@@ -64,11 +64,6 @@ class Cluster(ExitStack):
         self.nodes()
         return self._gpu.device if self._gpu else "cpu"
 
-    def largest_worker_cpus(self) -> int:
-        """The most CPUs that one worker can have, beside a GPU if those are in use."""
-        nodes = self.nodes()
-        return max([node.cpus for node in nodes if node.gpus or not self._gpu], default=1)
-
     def place(
         self, jobs: int, memory: float = 1, *, cpus: int | None = None, use_gpu: bool = True
     ) -> Placement:

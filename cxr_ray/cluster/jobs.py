@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ray import tune
-
 from cxr_ray.cluster.failures import describe_error
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.errors import InputError
@@ -36,6 +34,8 @@ Work = Callable[[Any, Any, Placement, ReportProgress], float | None]
 
 def run_job(config: dict[str, Any], work: Work, shared: Any, placement: Placement) -> None:
     """Tune's trainable. An error that escapes it costs the worker, and the job is tried again."""
+    from ray import tune  # It is slow to import, and work outside Tune uses the messages too.
+
     job = partial(_report_sparingly, partial(work, shared, config["job"].payload, placement))
     try:
         if placement.workers > 1:
@@ -59,6 +59,8 @@ def run_job(config: dict[str, Any], work: Work, shared: Any, placement: Placemen
 
 
 def _send_progress(progress: JobProgress) -> None:
+    from ray import tune
+
     for_scheduler = {"percent": min(100 * progress.share_done, 99), "value": progress.value}
     tune.report({"progress": progress} | (for_scheduler if progress.value is not None else {}))
 

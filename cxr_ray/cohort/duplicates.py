@@ -1,98 +1,87 @@
 """Finding copies among many images. FAISS proposes a few for each, and their pixels decide."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from math import isqrt
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
+import cv2
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cxr_ray.cohort.faiss_device import on_best_device
+from cxr_ray.cohort import copy_candidates
+from cxr_ray.cohort.copy_candidates import Descriptors
 from cxr_ray.imaging.copy_detection import descriptor, detail_correlation
 
 MIN_CORRELATION = 0.82
 # One patient's images cannot leak across a split, so there it is worse to lose a follow-up image.
 MIN_CORRELATION_WITHIN_A_PATIENT = 0.95
-NEIGHBOURS = 8
-MAX_IMAGES_FOR_EXACT_SEARCH = 150_000  # Beyond this, it would cost over 3 ms for each image.
-PAIRS_PER_STEP = 2048
+MIN_PARTS = 16
+MIN_ROWS_PER_PART = 256
+MAX_ROWS_PER_PART = 2048
+# It yields `function(shared, part)` for each part in order, perhaps from many machines.
+MapParts = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any]], Iterable[Any]]
+
+
+def map_in_this_process(
+    function: Callable[[Any, Any], Any], shared: Any, parts: Sequence[Any]
+) -> Iterable[Any]:
+    return map(partial(function, shared), parts)
 
 
 def find_copies(
-    thumbnail_of: Callable[[int], np.ndarray],
+    thumbnails: Any,
     patients_N: np.ndarray,
-    threads: int = 1,
     queries: int | None = None,
+    map_parts: MapParts = map_in_this_process,
 ) -> Iterator[tuple[float, np.ndarray]]:
     """Yields, step by step, the share of the work just done and the pairs of copies found in it.
 
-    With `queries`, only that many of the first images look for their copies, though among all.
+    `thumbnails` is indexed with arrays of rows. With `queries`, only that many of the first images
+    look for their copies, though among all.
     """
-
-    def correlation(candidate_3: np.ndarray) -> float:
-        first, second, is_mirrored = candidate_3
-        other = np.fliplr(thumbnail_of(second)) if is_mirrored else thumbnail_of(second)
-        return detail_correlation(thumbnail_of(first), other)
-
-    rows = range(len(patients_N))
-    descriptors_ND = np.stack([descriptor(thumbnail_of(row)) for row in rows])
-    mirrored_QD = np.stack([descriptor(np.fliplr(thumbnail_of(row))) for row in rows[:queries]])
-    candidates_P3 = candidate_pairs(descriptors_ND, mirrored_QD, patients_N)
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(candidates_P3), PAIRS_PER_STEP):
-            step_P3 = candidates_P3[start : start + PAIRS_PER_STEP]
-            scores_P = np.array(list(pool.map(correlation, step_P3)))
-            same_patient_P = patients_N[step_P3[:, 0]] == patients_N[step_P3[:, 1]]
-            limits_P = np.where(same_patient_P, MIN_CORRELATION_WITHIN_A_PATIENT, MIN_CORRELATION)
-            yield len(step_P3) / len(candidates_P3), step_P3[scores_P >= limits_P, :2]
+    rows = np.arange(len(patients_N))
+    descriptors_ND = np.concatenate(list(map_parts(_describe, thumbnails, _parts(rows))))
+    descriptors = Descriptors.normalised(descriptors_ND, patients_N)
+    del descriptors_ND
+    if len(rows) > copy_candidates.MAX_IMAGES_FOR_EXACT_SEARCH:
+        (index,) = map_parts(copy_candidates.build_index, descriptors, [0])
+        descriptors = descriptors._replace(serialised_index=index)
+    neighbours = []
+    query_parts = _parts(rows[:queries])
+    for found in map_parts(copy_candidates.find_neighbours, descriptors, query_parts):
+        neighbours.append(found)
+        yield 0.5 / len(query_parts), np.empty((0, 2), int)
+    candidate_parts = _parts(copy_candidates.candidate_pairs(neighbours, len(rows)))
+    for pairs_P2 in map_parts(_confirm, (thumbnails, patients_N), candidate_parts):
+        yield 0.5 / len(candidate_parts), pairs_P2
 
 
-def candidate_pairs(
-    descriptors_ND: np.ndarray, mirrored_QD: np.ndarray, patients_N: np.ndarray
-) -> np.ndarray:
-    """Pair each of the first Q images with its very nearest, and its nearest of other patients.
-
-    `mirrored_QD` describes those images' mirror images. A row of the result has the rows of two
-    images, and 1 if one of them must be mirrored to match the other.
-    """
-    nearest_QK, is_mirrored_QK = _nearest_rows(descriptors_ND, mirrored_QD)
-    own_row_Q1 = np.arange(len(nearest_QK))[:, None]
-    other_image_QK = (nearest_QK >= 0) & (nearest_QK != own_row_Q1)
-    other_patient_QK = other_image_QK & (patients_N[nearest_QK] != patients_N[own_row_Q1])
-    wanted_QK = other_patient_QK & (other_patient_QK.cumsum(axis=1) <= NEIGHBOURS)
-    wanted_QK |= other_image_QK & (other_image_QK.cumsum(axis=1) == 1)
-    rows, ranks = np.nonzero(wanted_QK)
-    pairs_P2 = np.sort(np.column_stack([rows, nearest_QK[rows, ranks]]), axis=1)
-    return np.unique(np.column_stack([pairs_P2, is_mirrored_QK[rows, ranks]]), axis=0)
+def _parts(rows: np.ndarray) -> list[np.ndarray]:
+    size = min(max(len(rows) // MIN_PARTS, MIN_ROWS_PER_PART), MAX_ROWS_PER_PART)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _nearest_rows(
-    descriptors_ND: np.ndarray, mirrored_QD: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows nearest to each image or to its mirror image, and which of the two they match."""
-    import faiss
+def _describe(thumbnails: Any, rows: np.ndarray) -> np.ndarray:
+    cv2.setNumThreads(1)
+    return np.stack(list(map(descriptor, thumbnails[rows])))
 
-    count, dimensions = descriptors_ND.shape
-    mean_D = descriptors_ND.mean(axis=0)  # What all chests share is no help.
-    centred_ND, mirrored_QD = descriptors_ND - mean_D, mirrored_QD - mean_D
-    faiss.normalize_L2(centred_ND)
-    faiss.normalize_L2(mirrored_QD)
-    index_type = "Flat" if count <= MAX_IMAGES_FOR_EXACT_SEARCH else f"IVF{isqrt(count)},Flat"
-    index = faiss.index_factory(dimensions, index_type, faiss.METRIC_INNER_PRODUCT)
-    if index_type != "Flat":
-        faiss.extract_index_ivf(index).nprobe = 32
-    index = on_best_device(index)
-    index.train(centred_ND)
-    index.add(centred_ND)
-    # It asks for more than it needs, since the nearest are often the patient's own other images.
-    wanted = min(count, 8 * NEIGHBOURS)
-    similarities_QK, rows_QK = index.search(centred_ND[: len(mirrored_QD)], wanted)
-    mirrored_similarities_QK, mirrored_rows_QK = index.search(mirrored_QD, wanted)
-    order_QK = np.argsort(-np.hstack([similarities_QK, mirrored_similarities_QK]), kind="stable")
-    nearest_QK = np.take_along_axis(np.hstack([rows_QK, mirrored_rows_QK]), order_QK, axis=1)
-    return nearest_QK, order_QK >= wanted
+
+def _confirm(shared: tuple[Any, np.ndarray], candidates_P3: np.ndarray) -> np.ndarray:
+    """The pairs whose fine detail matches."""
+    cv2.setNumThreads(1)
+    thumbnails, patients_N = shared
+    first_P, second_P, is_mirrored_P = candidates_P3.T
+    correlations = [
+        detail_correlation(first, np.fliplr(second) if is_mirrored else second)
+        for first, second, is_mirrored in zip(
+            thumbnails[first_P], thumbnails[second_P], is_mirrored_P, strict=True
+        )
+    ]
+    same_patient_P = patients_N[first_P] == patients_N[second_P]
+    limits_P = np.where(same_patient_P, MIN_CORRELATION_WITHIN_A_PATIENT, MIN_CORRELATION)
+    return candidates_P3[np.array(correlations) >= limits_P, :2]
 
 
 def join_names(names_N: np.ndarray, pairs_P2: np.ndarray) -> np.ndarray:

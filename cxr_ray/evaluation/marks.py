@@ -8,7 +8,7 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from cxr_ray.imaging.scaling import Box
 from cxr_ray.imaging.sharp_edges import GRID_SIZE
@@ -44,7 +44,7 @@ def window_ranks(edges_NHW: np.ndarray) -> np.ndarray:
     edges_HWN = np.ascontiguousarray(np.moveaxis(edges_NHW, 0, 2), np.float32)
     ranks_NM = np.empty((len(edges_NHW), len(WINDOWS)), np.float32, order="F")
     for column, (left, top, right, bottom) in enumerate(WINDOWS):
-        ranks_NM[:, column] = rankdata(edges_HWN[top:bottom, left:right].max(axis=(0, 1)))
+        ranks_NM[:, column] = pd.Series(edges_HWN[top:bottom, left:right].max(axis=(0, 1))).rank()
     ranks_NM -= (len(ranks_NM) + 1) / 2
     ranks_NM /= len(ranks_NM)
     return ranks_NM

@@ -1,5 +1,6 @@
 """Test predictions: as arrays for each run, and as the long table of `predictions.parquet`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -38,6 +39,17 @@ class Predictions(NamedTuple):
     ) -> "Predictions":
         """Predictions with scores only. `predicted_NC` is a placeholder that is all false."""
         return cls(run, rows_N, cohort_labels[rows_N], scores_NC, np.zeros(scores_NC.shape, bool))
+
+
+def mean_over_seeds(runs: Sequence[Predictions]) -> list[Predictions]:
+    """For each fold, the mean of its seeds' probabilities, as `predict` averages models."""
+    by_fold = defaultdict(list)
+    for run in runs:
+        by_fold[run.run_id._replace(seed=0)].append(run)
+    return [
+        seeds[0]._replace(scores_NC=np.mean([run.scores_NC for run in seeds], axis=0))
+        for seeds in by_fold.values()
+    ]
 
 
 def predictions_to_parquet(

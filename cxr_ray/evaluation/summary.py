@@ -21,11 +21,14 @@ from cxr_ray.evaluation.metrics import (
     class_metrics,
     weighted_counts,
 )
-from cxr_ray.evaluation.predictions import Predictions, RunId
+from cxr_ray.evaluation.predictions import Predictions, RunId, mean_over_seeds
 
 MEAN = "mean"  # the name of the class that averages all the others
 TOP1 = "top1_accuracy"
 POOLED = "_pooled"  # It ends the name of a metric that ignores what the audit found.
+# These end in MEAN_OF_SEEDS too, in a study with several seeds. They need no threshold.
+RANKING_METRICS = ("auroc", "average_precision")
+MEAN_OF_SEEDS = "_mean_of_seeds"
 COLUMNS = ["class", "metric", "mean", "std", "ci_low", "ci_high", "runs", "classes", "note"]
 RUN_COLUMNS = [*RunId._fields, "class", "metric", "value", "classes"]
 Confounded = Mapping[str, np.ndarray | None]  # as the audit gives it
@@ -79,6 +82,16 @@ def summarise(
     if multiclass:
         top1_RD = np.stack([_top1_accuracy(run, samples) for run in runs])
         add_rows(MEAN, TOP1 + POOLED if confounded else TOP1, top1_RD, "|".join(classes))
+    if len(averaged := mean_over_seeds(runs)) < len(runs):
+        # These pool all sites, so a confounded class gets no figure.
+        is_confounded_C1 = np.array([[name in (confounded or {})] for name in classes])
+        of_seeds = _measure(averaged, samples, lambda: None)
+        for metric in RANKING_METRICS:
+            values_RCD = np.where(is_confounded_C1, np.nan, of_seeds[metric])
+            for name, values_RD in zip(classes, values_RCD.swapaxes(0, 1), strict=True):
+                estimate = Estimate.from_samples(values_RD)
+                add_row(name, metric + MEAN_OF_SEEDS, values_RD[:, 0], estimate, None)
+            add_row(MEAN, metric + MEAN_OF_SEEDS, *_mean_over_classes(values_RCD, classes))
     by_run = pd.DataFrame(run_rows, columns=RUN_COLUMNS).sort_values(
         list(RunId._fields), kind="stable"
     )
@@ -130,6 +143,8 @@ def _audit_note(name: str, metric: str, confounded: Confounded) -> str | None:
         return "confounded" if confounded and name in (*confounded, MEAN) else None
     if name not in confounded:
         return None
+    if metric.endswith(MEAN_OF_SEEDS):
+        return "confounded"
     if confounded[name] is None:
         return "confounded: not shown to use the lungs"
     return "confounded: " + (

@@ -15,7 +15,7 @@ def tensorboard_logs(finished: FinishedStudy) -> Iterator[tuple[str, bytes]]:
     """Each log's path and content. A step is an epoch, and the clock counts seconds of training."""
     from tensorboardX import SummaryWriter
 
-    for run in finished.runs:
+    for run in (run for run in finished.runs if run["history"]):  # A probe has no epochs.
         (model_file,) = (file for file in run["files"] if file.startswith("models/"))
         with tempfile.TemporaryDirectory(prefix="cxr-ray-") as scratch:
             with SummaryWriter(scratch) as writer:

@@ -1,19 +1,20 @@
 """Turns a predictor into one ONNX graph, from preprocessed pixels to mean probabilities."""
 
+import copy
 import json
 import logging
 import warnings
 
 import onnx
 import torch
-from onnx import compose, helper, numpy_helper
+from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from cxr_ray.errors import RunError
 from cxr_ray.learning.augment import to_images
 from cxr_ray.learning.calibration import Calibration
-from cxr_ray.learning.classifier import Classifier
 from cxr_ray.learning.criteria import CRITERIA
+from cxr_ray.learning.model import Model
 from cxr_ray.learning.predictor import Predictor
 from cxr_ray.model_file import METADATA_KEY, ModelMetadata
 
@@ -24,26 +25,47 @@ EXPORTED_METADATA = ("task", "classes", "prepare", "imaging_version")
 
 
 class _PixelsToProbabilities(nn.Module):
-    def __init__(self, network: Classifier, metadata: ModelMetadata) -> None:
+    """The work that all of a study's models share is in `shared`, and the rest in `own`."""
+
+    def __init__(self, shared: Model, model: Model, metadata: ModelMetadata) -> None:
         super().__init__()
-        self.network = network
+        self.shared = shared
+        self.own = model
+        slopes, offsets = Calibration(*metadata["calibration"])
+        every_class = len(metadata["classes"])
+        self.slopes_C = nn.Buffer(torch.tensor(slopes).expand(every_class).clone())
+        self.offsets_C = nn.Buffer(torch.tensor(offsets).expand(every_class).clone())
         self._size = metadata["size"]
         self._criterion = CRITERIA[metadata["task"]]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self._criterion.to_probabilities(self.network(to_images(pixels, self._size)))
+        inputs = self.shared.prepare_inputs(to_images(pixels, self._size))
+        logits_BC = self.own(inputs).logits_BC
+        return self._criterion.to_probabilities(logits_BC * self.slopes_C + self.offsets_C)
 
 
 def to_onnx(predictor: Predictor, thresholds: list[float] | None) -> bytes:
-    """Tracing is slow, so the first network is traced, and its graph is copied for the others."""
-    traced = _trace(predictor.networks[0], predictor.metadata[0])
-    nodes, weights, outputs = [], [], []
-    for number, network in enumerate(predictor.networks):
-        _set_weights(traced.graph, network, Calibration(*predictor.metadata[number]["calibration"]))
-        member = compose.add_prefix_graph(traced.graph, f"{number}/", rename_inputs=False)
-        nodes += member.node
-        weights += member.initializer
-        outputs.append(member.output[0].name)
+    """Tracing is slow, so the first model is traced, and its own part is copied for the others."""
+    shared = copy.deepcopy(predictor.models[0])  # The exporter gives a tensor only one name.
+    members = [
+        _PixelsToProbabilities(shared, model, metadata).eval()
+        for model, metadata in zip(predictor.models, predictor.metadata, strict=True)
+    ]
+    traced = _trace(members[0], predictor.metadata[0])
+    own_tensors = {name for name in members[0].state_dict() if not name.startswith("shared.")}
+    own_names = _names_that_depend_on(own_tensors, traced.graph)
+    nodes = [node for node in traced.graph.node if node.output[0] not in own_names]
+    own_nodes = [node for node in traced.graph.node if node.output[0] in own_names]
+    used_names = {name for node in traced.graph.node for name in node.input}
+    weights = [x for x in traced.graph.initializer if x.name in used_names - own_names]
+    outputs = []
+    for number, member in enumerate(members):
+        new_names = {name: f"{number}/{name}" for name in own_names}
+        nodes += [_renamed(node, new_names) for node in own_nodes]
+        for name, tensor in member.state_dict().items():
+            if name in own_names and name in used_names:
+                weights.append(numpy_helper.from_array(tensor.numpy(), new_names[name]))
+        outputs.append(new_names[OUTPUT])
     nodes.append(helper.make_node("Mean", outputs, [OUTPUT]))
     graph = helper.make_graph(nodes, "cxr-ray", traced.graph.input, traced.graph.output, weights)
     model = helper.make_model(
@@ -55,13 +77,13 @@ def to_onnx(predictor: Predictor, thresholds: list[float] | None) -> bytes:
 
 
 @torch.enable_grad()  # Without gradients, DenseNet takes an in-place path that only suits PyTorch.
-def _trace(network: Classifier, metadata: ModelMetadata) -> onnx.ModelProto:
+def _trace(module: _PixelsToProbabilities, metadata: ModelMetadata) -> onnx.ModelProto:
     side = metadata["prepare"]["size"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _PixelsToProbabilities(network, metadata).eval(),
+                module,
                 (torch.zeros(2, side, side, dtype=torch.uint8),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -71,7 +93,7 @@ def _trace(network: Classifier, metadata: ModelMetadata) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise RunError(f"PyTorch cannot export {network.architecture}: {error}") from error
+        raise RunError(f"PyTorch cannot export {metadata['architecture']}: {error}") from error
     assert program
     model = program.model_proto
     for part in (*model.graph.node, *model.graph.input, *model.graph.output):
@@ -79,13 +101,17 @@ def _trace(network: Classifier, metadata: ModelMetadata) -> onnx.ModelProto:
     return model
 
 
-def _set_weights(graph: onnx.GraphProto, network: Classifier, calibration: Calibration) -> None:
-    """Calibration scales and shifts each logit, so it can be merged into the last layer."""
-    weights = network.state_dict()
-    slopes_C, offsets_C = map(torch.tensor, calibration)
-    weights["classifier.weight"] = weights["classifier.weight"] * slopes_C[:, None]
-    weights["classifier.bias"] = weights["classifier.bias"] * slopes_C + offsets_C
-    for initializer in graph.initializer:
-        name = initializer.name.removeprefix("network.")
-        if name in weights:
-            initializer.CopyFrom(numpy_helper.from_array(weights[name].numpy(), initializer.name))
+def _names_that_depend_on(inputs: set[str], graph: onnx.GraphProto) -> set[str]:
+    names = set(inputs)
+    for node in graph.node:
+        if not names.isdisjoint(node.input):
+            names.update(node.output)
+    return names - {""}  # The empty name stands for an input or an output that is left out.
+
+
+def _renamed(node: onnx.NodeProto, new_names: dict[str, str]) -> onnx.NodeProto:
+    node = copy.deepcopy(node)
+    node.input[:] = [new_names.get(name, name) for name in node.input]
+    node.output[:] = [new_names.get(name, name) for name in node.output]
+    node.name = node.output[0]
+    return node

@@ -52,7 +52,7 @@ def from_heat_column(values: list[float], classes: int) -> np.ndarray:
     return np.array(values, dtype=np.float32).reshape(classes, side, side)
 
 
-class PredictionActor:
+class PredictionWorker:
     def __init__(self, placement: Placement, models: TrainedModels, heat_maps: bool) -> None:
         import torch
 

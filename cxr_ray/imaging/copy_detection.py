@@ -36,6 +36,12 @@ def descriptor(thumbnail: np.ndarray) -> np.ndarray:
     return np.sqrt(spectra).astype(np.float32).ravel()
 
 
+def mirrored_descriptors(descriptors_ND: np.ndarray) -> np.ndarray:
+    """Those of the mirror images: the quarters change sides, and the vertical frequencies sign."""
+    spectra = descriptors_ND.reshape(-1, 2, 2, 17, 9)
+    return spectra[:, :, ::-1, -np.arange(17)].reshape(descriptors_ND.shape)
+
+
 def detail_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Align two thumbnails, and return the lower quartile of their blocks' correlations."""
     affine = _align(first, second)

@@ -11,10 +11,14 @@ from cxr_ray.learning.densenet import DENSENETS, DenseNetBackbone
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.recipes import Phase
 
+# A model file has a probe's frozen network under this prefix, beside any fine-tuned one.
+PRETRAINED_PREFIX = "pretrained."
+
 
 class Classifier(nn.Module):
     """Takes grey images with values from 0 to 1, and gives a logit for each class.
 
+    If `shared_stages` is set, it takes the `activations` after that many frozen stages instead.
     Its modules `features`, `neck` and `classifier` have the names that stored models use.
     """
 
@@ -34,6 +38,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.hardware = hardware
+        self.shared_stages = 0
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             if architecture in DENSENETS:
@@ -55,7 +60,10 @@ class Classifier(nn.Module):
         """Take the backbone's weights from the content of a file. With None, they stay random."""
         if weight_file is None:
             return self
-        given = {self.features.tensor_name(k): v for k, v in _read_tensors(weight_file).items()}
+        tensors = _read_tensors(weight_file)
+        fine_tuned = {k: v for k, v in tensors.items() if not k.startswith(PRETRAINED_PREFIX)}
+        tensors = {k.removeprefix(PRETRAINED_PREFIX): v for k, v in tensors.items()} | fine_tuned
+        given = {self.features.tensor_name(name): tensor for name, tensor in tensors.items()}
         needed = self.features.state_dict()
         wrong_file = f"these are not {self.architecture} weights"
         for name, tensor in needed.items():
@@ -75,21 +83,41 @@ class Classifier(nn.Module):
             for parameter in self.features.parameters_to_freeze(phase.frozen_stages):
                 parameter.requires_grad_(False)
 
-    def feature_maps(self, images_B1HW: Tensor) -> Tensor:
-        images_B3HW = (images_B1HW.to(self.hardware.device) - self.mean) / self.std
-        images_B3HW = images_B3HW.contiguous(memory_format=self.hardware.memory_format)
+    def stage_maps(self, images_B1HW: Tensor, count: int | None = None) -> list[Tensor]:
+        """The feature maps at the end of the first `count` stages, or of all the stages."""
         with self.hardware.autocast():
-            return self.features(images_B3HW).float()
+            return self.features.stage_maps(self._normalised(images_B1HW), count)
 
-    def embed(self, images_B1HW: Tensor) -> Tensor:
-        return self.feature_maps(images_B1HW).mean(dim=(2, 3))
+    def activations(self, stage_maps: list[Tensor]) -> Tensor:
+        """What the stage after these takes as its input, in the form that the store keeps."""
+        with self.hardware.autocast():
+            maps_BDHW = self.features.leave_stage(len(stage_maps), stage_maps[-1])
+        return maps_BDHW.permute(0, 2, 3, 1).half()
+
+    def feature_maps(self, inputs: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            if not self.shared_stages:
+                return self.features(self._normalised(inputs)).float()
+            maps_BDHW = inputs.permute(0, 3, 1, 2).to(
+                self.hardware.device,
+                getattr(torch, self.hardware.precision),
+                memory_format=self.hardware.memory_format,
+            )
+            return self.features.forward_after_stages(self.shared_stages, maps_BDHW).float()
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self.feature_maps(inputs).mean(dim=(2, 3))
 
     def head(self, embeddings_BD: Tensor) -> Tensor:
         # The head stays in float32, since bfloat16 has so few values that scores would tie.
         return self.classifier(self.neck(embeddings_BD))
 
-    def forward(self, images_B1HW: Tensor) -> Tensor:
-        return self.head(self.embed(images_B1HW))
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.embed(inputs))
+
+    def _normalised(self, images_B1HW: Tensor) -> Tensor:
+        images_B3HW = (images_B1HW.to(self.hardware.device) - self.mean) / self.std
+        return images_B3HW.contiguous(memory_format=self.hardware.memory_format)
 
 
 def _read_tensors(weight_file: bytes) -> dict[str, Tensor]:

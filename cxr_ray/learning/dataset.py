@@ -8,8 +8,8 @@ from torch import Tensor
 from cxr_ray.learning.criteria import Targets
 
 
-class Pixels(Protocol):
-    """Square uint8 images, such as an array or memory-mapped shards."""
+class Arrays(Protocol):
+    """An array for each image, such as the rows of one large array or of memory-mapped shards."""
 
     def __len__(self) -> int: ...
 
@@ -17,7 +17,8 @@ class Pixels(Protocol):
 
 
 class Dataset(NamedTuple):
-    pixels: Pixels
+    # Square uint8 images, or what a frozen network made of them: activations or grid features.
+    inputs: Arrays
     targets: Targets
     sites_N: Tensor | None = None  # for the validation loss
 

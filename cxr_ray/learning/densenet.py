@@ -80,6 +80,27 @@ class DenseNetBackbone(nn.Sequential):
     def forward(self, images_B3HW: Tensor) -> Tensor:
         return torch.relu(super().forward(images_B3HW))
 
+    def stage_maps(self, images_B3HW: Tensor, count: int | None) -> list[Tensor]:
+        """The output of each dense block. In place of the last, it has what `forward` gives."""
+        *modules, last_block, last_norm = self
+        stage_maps = []
+        maps_BDHW = images_B3HW
+        for module in modules:
+            maps_BDHW = module(maps_BDHW)
+            if isinstance(module, DenseBlock):
+                stage_maps.append(maps_BDHW)
+            if len(stage_maps) == count:
+                return stage_maps
+        return [*stage_maps, torch.relu(last_norm(last_block(maps_BDHW)))]
+
+    def leave_stage(self, stage: int, maps_BDHW: Tensor) -> Tensor:
+        return self.get_submodule(f"transition{stage}")(maps_BDHW)
+
+    def forward_after_stages(self, stages: int, maps_BDHW: Tensor) -> Tensor:
+        for module in list(self)[MODULES_IN_STEM + 2 * stages :]:
+            maps_BDHW = module(maps_BDHW)
+        return torch.relu(maps_BDHW)
+
     def parameters_to_freeze(self, stages: int) -> list[nn.Parameter]:
         """Those of the stem and the first `stages` stages. The last stage always trains."""
         modules = list(self)[: min(MODULES_IN_STEM + 2 * stages, len(self) - 2)]

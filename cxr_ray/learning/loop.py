@@ -30,6 +30,8 @@ class Training:
     val: Dataset
     size: int
     seed: int
+    # It gives an epoch other images, or other activations of the same images, than `train` has.
+    dataset_for_epoch: Callable[[int], Dataset] | None = None
     distributed: DistributedContext = field(default_factory=DistributedContext)
     compile: bool = False
     on_step: Callable[[float], None] = lambda epochs_done: None
@@ -86,24 +88,28 @@ def _train_epoch(
     done_in_phase = sum(epoch.phase == phase_number for epoch in history)
     size = image_size(phase, done_in_phase, training.size)
     rng = np.random.default_rng([training.seed, len(history)])
-    order = rng.permutation(len(training.train.pixels))
+    dataset = training.train
+    if training.dataset_for_epoch:
+        dataset = training.dataset_for_epoch(len(history))
+    order = rng.permutation(len(dataset.inputs))
     # The last batch is padded with the epoch's first images, so that all batches have one size.
     batch_size = min(training.recipe.batch_size, max(len(order), 2 * distributed.world_size))
     batches = np.resize(order, (math.ceil(len(order) / batch_size), batch_size))
 
     network.train()
-    # While only the head trains, batch norm keeps its statistics. In frozen stages it still adapts.
+    # While only the head trains, batch norm keeps its statistics. In frozen stages it still adapts,
+    # unless they are shared, and so never run here.
     network.features.train(phase.trains == "all")
     loss_sum = torch.zeros(1, device=network.hardware.device)
     for n, rows in enumerate(batches):
         rate = learning_rate(phase, done_in_phase + (n + 0.5) / len(batches))
-        loss_sum += step(rows, size, rate, rng)
+        loss_sum += step(dataset, rows, size, rate, rng)
         training.on_step(len(history) + (n + 1) / len(batches))
 
     distributed.broadcast_buffers(network)
-    val_rows = distributed.own_rows(len(training.val.pixels))
+    val_rows = distributed.own_rows(len(training.val.inputs))
     logits_NC = distributed.gather(
-        inference.logits(network, training.val.pixels, training.size, val_rows)
+        inference.logits(network, training.val.inputs, training.size, val_rows)
     )
     logits_NC = logits_NC + prior_correction(training.criterion, training.train.targets)
     val_loss = validation_loss(training.criterion, logits_NC, training.val)

@@ -10,6 +10,7 @@ from torch import Tensor
 from cxr_ray.learning.augment import augment, random_transforms, to_images
 from cxr_ray.learning.criteria import Targets
 from cxr_ray.learning.cuda_graphs import CudaGraphStep
+from cxr_ray.learning.dataset import Dataset
 from cxr_ray.learning.densenet import DENSENETS
 from cxr_ray.recipes import Phase
 
@@ -36,18 +37,18 @@ class TrainingStep:
         self.optimizer = self._make_optimizer(phase)
 
     def __call__(
-        self, rows: np.ndarray, size: int, rate: float, rng: np.random.Generator
+        self, dataset: Dataset, rows: np.ndarray, size: int, rate: float, rng: np.random.Generator
     ) -> Tensor:
         """Train on these rows at this image size. Returns this worker's part of their loss."""
         training = self._training
-        labels_NC, primary_class_N, weights_NC = training.train.targets
+        labels_NC, primary_class_N, weights_NC = dataset.targets
         transforms_B7 = random_transforms(training.recipe.augmentation, len(rows), rng)
         own = training.distributed.own_rows(len(rows))
         labels_BC = labels_NC[rows[own]]
         all_terms = training.criterion.term_count(labels_NC[rows]).clamp(min=1)
         # A CUDA graph takes only tensors. Passing the size as a shape makes it capture anew.
         inputs = (
-            torch.from_numpy(training.train.pixels[rows[own]]),
+            torch.from_numpy(dataset.inputs[rows[own]]),
             torch.empty(size, 0),
             transforms_B7[own],
             torch.tensor(rate),
@@ -71,7 +72,7 @@ class TrainingStep:
 
     def _update(
         self,
-        pixels: Tensor,
+        stored: Tensor,
         size: Tensor,
         transforms: Tensor,
         rate: Tensor,
@@ -83,10 +84,12 @@ class TrainingStep:
         device, image_device = self._hardware.device, self._hardware.image_device
         for group in self.optimizer.param_groups:
             group["lr"].copy_(rate)
-        images = to_images(pixels.to(image_device), len(size))
-        images = augment(images, transforms.to(image_device), training.recipe.augmentation.noise)
+        inputs = stored.to(image_device)
+        if not training.network.shared_stages:  # Their activations are of augmented images.
+            noise = training.recipe.augmentation.noise
+            inputs = augment(to_images(inputs, len(size)), transforms.to(image_device), noise)
         targets = Targets(*(tensor.to(device) for tensor in rest))
-        loss = share.to(device) * training.criterion.loss(self._model(images), targets)
+        loss = share.to(device) * training.criterion.loss(self._model(inputs), targets)
         (loss * training.distributed.world_size).backward()  # DDP takes the mean, and not the sum.
         self.optimizer.step()
         self.optimizer.zero_grad()

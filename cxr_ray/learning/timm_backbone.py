@@ -32,7 +32,18 @@ class TimmBackbone(nn.Module):
         self.std = self.body.pretrained_cfg["std"]
 
     def forward(self, images_B3HW: Tensor) -> Tensor:
-        features: Tensor = self.body.forward_features(images_B3HW)
+        return self._as_maps(self.body.forward_features(images_B3HW))
+
+    def stage_maps(self, images_B3HW: Tensor, count: int | None) -> list[Tensor]:
+        """The maps at the end of each stage. In place of the last, it has what `forward` gives."""
+        if not hasattr(self.body, "forward_intermediates"):
+            return [self(images_B3HW)]
+        last, stage_maps = self.body.forward_intermediates(images_B3HW, norm=True)
+        if len({maps.shape for maps in stage_maps}) == 1:  # A transformer's stage is a quarter.
+            stage_maps = stage_maps[:: -max(1, len(stage_maps) // 4)][::-1]
+        return [*stage_maps[:-1], self._as_maps(last)][:count]
+
+    def _as_maps(self, features: Tensor) -> Tensor:
         if features.ndim == 3:  # A transformer gives its class tokens, and then one for each patch.
             side = isqrt(features.shape[1] - getattr(self.body, "num_prefix_tokens", 0))
             return features[:, -(side**2) :].mT.unflatten(2, (side, side))

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cxr_ray.evaluation.thresholds import decide
-from cxr_ray.finished.batches import PredictionActor, from_heat_column, predict_batch
+from cxr_ray.finished.batches import PredictionWorker, from_heat_column, predict_batch
 from cxr_ray.finished.models import TrainedModels, find_models, stored_preprocessing
 from cxr_ray.gpus import find_nvidia_problem
 from cxr_ray.imaging.decode import decode
@@ -79,7 +79,7 @@ class Model:
         - `unlike_training`: a warning if the image is unlike the training images, or else None;
         - `error`: why the file cannot be read, if it cannot.
 
-        The folder `heat_maps` gets a Grad-CAM image for each predicted class, or for the most
+        The folder `heat_maps` gets an image for each predicted class, or for the most
         probable one if none is predicted. `address` names a Ray cluster to do the work.
         """
         files = list_files([paths] if isinstance(paths, str | os.PathLike) else paths)
@@ -116,7 +116,7 @@ class Model:
         return table.set_axis(["path", *self.classes, *EXTRA_COLUMNS], axis=1)
 
     def heat_maps(self, path: PathLike) -> dict[str, np.ndarray]:
-        """Grad-CAM for each class, in the image's own shape and scaled to a peak of 1."""
+        """A heat map for each class, in the image's own shape and scaled to a peak of 1."""
         batch = preprocess_one_file(self._preprocessing, path)
         (result,) = predict_batch(self._load_predictor(), batch, heat_maps=True).to_pylist()
         shape = decode(as_path(path).read_bytes()).shape
@@ -151,7 +151,7 @@ class Model:
         )
         with Cluster(address, ResourceSettings(), terminal, paths) as cluster:
             yield from stream_numbered_rows(
-                cluster, rows, preprocess, PredictionActor, (self._models, with_heat_maps)
+                cluster, rows, preprocess, PredictionWorker, (self._models, with_heat_maps)
             )
 
     def _write_heat_maps(

@@ -10,10 +10,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
 
 from cxr_ray.catalog.task import has_both_labels
 from cxr_ray.evaluation.predictions import Predictions, RunId
+from cxr_ray.evaluation.thresholds import roc_curve
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c8601a", "#999999"
 MAX_CURVES = 10

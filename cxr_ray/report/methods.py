@@ -9,7 +9,7 @@ from cxr_ray.catalog.listing import used_images
 from cxr_ray.catalog.records import DUPLICATE, NOT_SAMPLED
 from cxr_ray.evaluation.bootstrap import SAMPLE_COUNT
 from cxr_ray.evaluation.shortcuts import MIN_GAIN, PROBE_LIMITS, SITE_LIMIT
-from cxr_ray.recipes import Phase
+from cxr_ray.recipes import MAX_VIEWS, Phase
 from cxr_ray.report.tables import count_of, join_words
 from cxr_ray.storage.folder import Manifest
 from cxr_ray.study.settings import SelectSettings, Study
@@ -160,24 +160,14 @@ def _selection(select: SelectSettings) -> list[str]:
     classes = (
         f"each class of over {select.keep_all_limit}" if select.keep_all_limit else "each class"
     )
+    how += ", anew in every epoch" if select.redraw else ""
     return [f"Up to {select.per_class} training images from {classes} were selected {how}."]
 
 
 def _training(study: Study, runs: Sequence[Manifest]) -> list[str]:
-    recipe = study.recipe
-    network = _network_name(study)
-    if recipe.hidden:
-        network += f" with dropout of {recipe.dropout} and a dense layer of {recipe.hidden}"
-    start = "random" if study.network.weights == "random" else "pretrained"
-    phases = ", and then ".join(map(_phase, recipe.phases))
-    changes = [
-        AUGMENTATION_NAMES.get(k, k) for k, size in vars(recipe.augmentation).items() if size
-    ]
-    sentences = [
-        f"A {network} was trained from {start} weights, "
-        f"in batches of {recipe.batch_size}: {phases}.",
-        f"Images were augmented with random {join_words(changes)}.",
-    ]
+    sentences = _fine_tuning(study, runs) if study.recipe.phases else []
+    if study.has_probe:
+        sentences += _probe(study, runs)
     weightings = {
         "by inverse class size": study.train.class_weights,
         "by a constant per class": study.train.class_constants,
@@ -185,17 +175,57 @@ def _training(study: Study, runs: Sequence[Manifest]) -> list[str]:
     }
     if used := [weighting for weighting, is_used in weightings.items() if is_used]:
         sentences.append(f"The loss was weighted {join_words(used)}.")
+    if all(run["calibrated"] for run in runs):
+        sentences.append("Probabilities were calibrated on the validation images.")
+    if study.task.kind == "multilabel":
+        sentences.append("Thresholds maximised Youden's index on the validation images.")
+    return sentences
+
+
+def _fine_tuning(study: Study, runs: Sequence[Manifest]) -> list[str]:
+    recipe = study.recipe
+    network = _network_name(study)
+    if recipe.hidden:
+        network += f" with dropout of {recipe.dropout} and a dense layer of {recipe.hidden}"
+    start = "random" if study.network.weights == "random" else "pretrained"
+    phases = ", and then ".join(map(_phase, recipe.phases))
+    changes = join_words(
+        [AUGMENTATION_NAMES.get(k, k) for k, size in vars(recipe.augmentation).items() if size]
+    )
+    augmentation = f"Images were augmented with random {changes}."
+    if study.shared_stages:
+        copies = min(recipe.phases[-1].epochs, MAX_VIEWS) - 1
+        augmentation = (
+            f"The epochs took turns with each image and with fixed copies of it under random "
+            f"{changes} ({copies} for each image)."
+            if copies
+            else "Images were not augmented."
+        )
     loss = "validation loss"
     if any(run["within_sources"] for run in runs):
         loss += (
             " after fitting an offset per source, or the last epoch if no source's validation "
             "images had both labels of a class"
         )
-    sentences.append(f"Each run kept the epoch with the lowest {loss}.")
-    if all(run["calibrated"] for run in runs):
-        sentences.append("Probabilities were calibrated on the validation images.")
-    if study.task.kind == "multilabel":
-        sentences.append("Thresholds maximised Youden's index on the validation images.")
+    return [
+        f"A {network} was trained from {start} weights, "
+        f"in batches of {recipe.batch_size}: {phases}.",
+        augmentation,
+        f"Each run kept the epoch with the lowest {loss}.",
+    ]
+
+
+def _probe(study: Study, runs: Sequence[Manifest]) -> list[str]:
+    penalties = [f"{x:g}" for x in sorted({run["probe_penalty"] for run in runs})]
+    sentences = [
+        f"A linear probe was fitted by ridge regression on a frozen {_network_name(study)}'s "
+        "feature maps at up to four depths, each averaged to a 4 × 4 grid. Its penalty "
+        f"({join_words(penalties)}) was chosen on the validation images."
+    ]
+    if all(run["probe_saw_validation"] for run in runs):
+        sentences.append("After calibration, it was fitted again with those images included.")
+    if study.recipe.phases:
+        sentences.append("The logits of the network and the probe were averaged.")
     return sentences
 
 

@@ -9,13 +9,14 @@ import pandas as pd
 
 from cxr_ray.evaluation.metrics import METRICS
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.summary import MEAN, POOLED, TOP1
+from cxr_ray.evaluation.summary import MEAN, MEAN_OF_SEEDS, POOLED, RANKING_METRICS, TOP1
 
 MAX_NAMES = 12
 UNDEFINED = "undefined"
 DASH = "–"
 NO_CLASS = "None of these"
 TITLES = METRICS | {TOP1: "Top-1 accuracy"}
+TITLES |= {name + MEAN_OF_SEEDS: f"{METRICS[name]}, mean of seeds" for name in RANKING_METRICS}
 
 
 class ConfusionMatrix(NamedTuple):
@@ -43,6 +44,19 @@ def metric_table(metrics: pd.DataFrame, metric: str) -> pd.DataFrame:
 def classes_in_mean(metrics: pd.DataFrame, metric: str) -> str:
     names = metrics.set_index(["class", "metric"]).loc[(MEAN, metric), "classes"]
     return f"The mean is over {names.replace('|', ', ')}." if names else ""
+
+
+def mean_of_seeds_sentence(metrics: pd.DataFrame) -> str:
+    """It is empty if the study has one seed."""
+    rows = metrics[(metrics["class"] == MEAN) & (metrics["metric"] == "auroc" + MEAN_OF_SEEDS)]
+    if rows["mean"].isna().all():
+        return ""
+    row = rows.iloc[0]
+    return (
+        "With the probabilities of each fold's seeds averaged, as `predict` does, the mean AUROC "
+        f"over {count_of(len(row['classes'].split('|')), 'class')} is {row['mean']:.3f} "
+        f"({_interval(row['ci_low'], row['ci_high'])})."
+    )
 
 
 def fold_table(fold_metrics: pd.DataFrame) -> pd.DataFrame:

@@ -16,9 +16,9 @@ from cxr_ray.catalog.sources import SourceAccount
 from cxr_ray.cohort.cohort import Cohort, given_roles, sample_by_class, site_numbers
 from cxr_ray.cohort.splits import require_enough_groups
 from cxr_ray.errors import InputError
-from cxr_ray.recipes import default_recipe
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.study.settings import RECIPE_SETTINGS, Study, TaskSettings
+from cxr_ray.study.settings import Study, TaskSettings
+from cxr_ray.study.training_defaults import settle_training
 
 MIN_UNSEEN_PATIENTS = 10
 
@@ -68,14 +68,6 @@ def catalog_with_notes(study: Study, terminal: Terminal, has_own_classes: bool =
 
 def settle_defaults(study: Study, classes: tuple[str, ...], usable_count: int) -> Study:
     """Fill in every setting that is left to the data or to the recipe."""
-    recipe = default_recipe(study.train.recipe, usable_count, study.network.weights != "random")
-    recipe = recipe.adjusted(**study.train.model_dump(include=RECIPE_SETTINGS))
-    workers = study.resources.workers
-    if recipe.batch_size < 2 * workers:
-        raise InputError(
-            f"resources.workers: {workers} workers need a train.batch_size of at least "
-            f"{2 * workers}, since they share each batch"
-        )
     constants = {}
     for name, constant in study.train.class_constants.items():
         name = resolve_finding(name, classes, "train.class_constants")
@@ -85,16 +77,7 @@ def settle_defaults(study: Study, classes: tuple[str, ...], usable_count: int) -
     values = study.model_dump()
     values["task"]["classes"] = classes
     values["prepare"]["size"] = study.stored_size
-    values["train"] |= {
-        "epochs": recipe.phases[-1].epochs,
-        "learning_rate": recipe.phases[-1].learning_rate,
-        "batch_size": recipe.batch_size,
-        "frozen_stages": recipe.phases[-1].frozen_stages,
-        "grow_from": recipe.phases[-1].first_scale,
-        "class_constants": constants,
-    }
-    if study.train.class_weights is None:
-        values["train"]["class_weights"] = recipe.class_weights
+    values["train"] |= settle_training(study, usable_count) | {"class_constants": constants}
     for name, source in values["sources"].items():
         source["kind"] = source["kind"] or name
     return Study.model_validate(values)

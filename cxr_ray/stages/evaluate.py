@@ -30,7 +30,7 @@ from cxr_ray.storage.tables import to_csv, to_parquet
 from cxr_ray.study.layout import PREDICTIONS
 
 EVALUATE = Stage(
-    "evaluate", version=2, settings=("task", "split", "audit"), after=("prepare", "train")
+    "evaluate", version=3, settings=("task", "split", "audit"), after=("prepare", "train")
 )
 
 

@@ -138,7 +138,7 @@ class GalleryBuilder:
         for case in cases:
             image = self._tile(case.row, f"{case.outcome}, {case.score:.2f}")
             heat = to_image_size(heat_maps[case.row][case.column], WHOLE_IMAGE, image.pixels.shape)
-            row = [image, Tile(overlay(image.pixels, heat), "Grad-CAM")]
+            row = [image, Tile(overlay(image.pixels, heat), "Heat map")]
             if case.outcome != "Found" and case.row in neighbours:
                 neighbour, similarity = neighbours[case.row]
                 label = LABEL_NAMES[self._prepared.cohort.labels_NC[neighbour, case.column]]

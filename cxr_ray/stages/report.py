@@ -73,7 +73,10 @@ def write_report(
                 "As in the paper", tables.metric_table(evaluation.metrics, f"auroc{POOLED}")
             )
         terminal.print_table("Class", tables.metric_table(evaluation.metrics, "auroc"))
-        terminal.print(tables.classes_in_mean(evaluation.metrics, "auroc"))
+        terminal.print(
+            tables.classes_in_mean(evaluation.metrics, "auroc"),
+            tables.mean_of_seeds_sentence(evaluation.metrics),
+        )
     terminal.print(verdict.headline, style="bold red" if verdict.alarming else "bold")
     terminal.print(
         *(f"- {point}" for point in verdict.points), study.description, source.design, *notes

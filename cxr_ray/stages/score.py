@@ -11,13 +11,13 @@ from cxr_ray.cohort.splits import Fold
 from cxr_ray.cohort.varpedis import Selection
 from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_to_parquet
 from cxr_ray.evaluation.thresholds import decide
-from cxr_ray.finished.batches import PredictionActor, to_pixels_column
+from cxr_ray.finished.batches import PredictionWorker
 from cxr_ray.finished.models import TrainedModels
 from cxr_ray.stages.preparing.stage import PreparedImages
+from cxr_ray.stages.preparing.workers import add_stored_pixels
 from cxr_ray.stages.runner import Context, StageOutput, run_stage
 from cxr_ray.stages.select import SELECT, splits_output
 from cxr_ray.stages.training.stage import TRAIN
-from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.study.layout import PREDICTIONS
 from cxr_ray.study.settings import SelectSettings, SplitSettings, Study
@@ -65,18 +65,13 @@ def _predict(context: Context, prepared: PreparedImages, models: TrainedModels) 
     from cxr_ray.cluster.stream import stream_numbered_rows  # Ray Data is slow to import.
 
     rows = pa.table({"row": range(len(prepared.digests)), "digest": prepared.digests})
-    task = partial(_add_stored_pixels, prepared.load_cache().pixels)
+    task = partial(add_stored_pixels, prepared.load_cache().pixels)
     scores_NC = np.full((len(rows), len(models.classes)), np.nan)
     with context.terminal.progress("Predicting", len(rows)) as bar:
         for batch in stream_numbered_rows(
-            context.cluster, rows, task, PredictionActor, (models, False)
+            context.cluster, rows, task, PredictionWorker, (models, False)
         ):
             scores_NC[batch["row"].to_numpy()] = batch["scores"].to_pylist()
             context.terminal.note_device("Prediction", batch["hardware"][0].as_py())
             bar.advance(len(batch))
     return scores_NC
-
-
-def _add_stored_pixels(pixels: ArrayCache, batch: pa.Table) -> pa.Table:
-    images = pixels.get(batch["digest"].to_pylist())[:]
-    return batch.append_column("pixels", to_pixels_column(list(images)))

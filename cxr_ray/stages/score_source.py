@@ -41,7 +41,7 @@ def from_training(
         notes=split_notes(study, prepared.cohort, folds) + folder.current[PREPARE.name]["notes"],
         model_paths={run.id: [folder.location(run.name).path_of(run.model_file)] for run in runs},
         folds=folds,
-        history=history_table(manifests),
+        history=history_table(manifests) if study.recipe.phases else None,
         hardware=sorted({manifest["hardware"] for manifest in manifests.values()}),
     )
 

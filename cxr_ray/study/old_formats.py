@@ -11,12 +11,29 @@ import pandas as pd
 from cxr_ray.storage.folder import Manifest
 from cxr_ray.study.settings import Study
 
+# Under `train`. They are on by default in small studies, but older folders were made without.
+SETTINGS_THAT_FOLDERS_KEEP = ("with_probe", "share_frozen_stages")
+
+
+def keep_stored_defaults(study: Study, as_given: Study, settings: Manifest | None) -> Study:
+    """The study that made a run folder must not train again just because a default has changed."""
+    if not settings:
+        return study
+    stored = stored_study(settings).train
+    may_differ = {*SETTINGS_THAT_FOLDERS_KEEP, "seeds"}
+    if stored.model_dump(exclude=may_differ) != study.train.model_dump(exclude=may_differ):
+        return study
+    unset = [name for name in SETTINGS_THAT_FOLDERS_KEEP if getattr(as_given.train, name) is None]
+    kept = {name: False for name in unset if not getattr(stored, name)}
+    return study.model_copy(update={"train": study.train.model_copy(update=kept)})
+
 
 def stored_study(settings: Manifest) -> Study:
     """The study in a run folder's settings, with what each setting added since then stood at."""
     values = dict(settings["study"])
     grow_from = 0.6 if values["train"]["recipe"] == "fast" else 1
     values["train"] = {"frozen_stages": 0, "grow_from": grow_from} | values["train"]
+    values["train"] = dict.fromkeys(SETTINGS_THAT_FOLDERS_KEEP, False) | values["train"]
     if settings["format"] == 1:
         values["train"]["class_weights"] = False
         values["report"] = {"images": False}

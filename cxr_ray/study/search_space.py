@@ -15,6 +15,8 @@ SEARCHABLE_SECTIONS = ("select", "train", "prepare", "network")
 IMAGE_SECTIONS = ("prepare.", "network.")
 # These decide who is one patient and how often settings are tried, and not what is tried.
 NOT_SEARCHABLE = ("prepare.duplicates", "train.seeds")
+# A trial fine-tunes the network alone on one selection, so these would change nothing in it.
+NOT_IN_A_TRIAL = ("train.with_probe", "train.share_frozen_stages", "select.redraw")
 VARPEDIS_SETTINGS = ("threshold", "quantile", "min_bucket", "centroids", "prototype", "similarity")
 OVERRIDDEN_BY = {
     "quantile": ["threshold"],
@@ -44,6 +46,11 @@ def read_search_space(study: Study) -> SearchSpace:
             raise InputError(
                 f"tune.space: `{name}` cannot be searched; name a setting under "
                 f"{', '.join(SEARCHABLE_SECTIONS)}, other than {' and '.join(NOT_SEARCHABLE)}"
+            )
+        if name in NOT_IN_A_TRIAL:
+            raise InputError(
+                f"tune.space: trials do not use `{name}`. Run a study with each value, and set "
+                "them side by side with `cxr-ray compare`."
             )
         if name not in known:
             suggestion = closest_match(name, known)

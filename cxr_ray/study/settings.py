@@ -248,6 +248,14 @@ class SelectSettings(Section):
     """The mean of a class or cluster, or its image with the closest neighbours."""
     similarity: Literal["cosine", "correlation", "euclidean", "manhattan"] = "cosine"
     """How the similarity between an image and a prototype is measured."""
+    redraw: bool = False
+    """For `varpedis` and `random`: draw a new selection in every epoch."""
+
+    @model_validator(mode="after")
+    def _check_redraw(self) -> Self:
+        if self.redraw and self.method not in ("varpedis", "random"):
+            raise ValueError("redraw needs a method that draws at random: varpedis or random")
+        return self
 
     @property
     def per_class(self) -> int:
@@ -305,8 +313,10 @@ class SplitSettings(Section):
 
 
 class TrainSettings(Section):
-    recipe: Literal["fast", "varpedis", "covscreen"] = "fast"
-    """`fast` is ours, and the others are the two papers'."""
+    recipe: Literal["fast", "probe", "varpedis", "covscreen"] = "fast"
+    """`fast` fine-tunes the network. `probe` leaves it frozen and fits a linear classifier, which
+    takes no epochs. The other two are the papers' recipes.
+    """
     size: Size = 224
     """Side of the images that the network sees."""
     epochs: Count | None = None
@@ -323,6 +333,12 @@ class TrainSettings(Section):
     """Leave the stem and this many stages as pretrained. By default, the recipe's."""
     grow_from: float | None = Field(default=None, gt=0, le=1)
     """Images grow from this share of `size` to all of it. By default, the recipe's."""
+    with_probe: bool | None = None
+    """Average the fine-tuned network with a probe. By default, `fast` does in a small study."""
+    share_frozen_stages: bool | None = None
+    """Compute DenseNet's frozen stages once for all the runs, for up to four views of each image.
+    By default, `fast` does in a small study, at a size of up to 256.
+    """
     class_weights: bool | None = None
     """Weight each class by the inverse of its size. By default, as the recipe does."""
     class_constants: dict[str, Annotated[float, Field(gt=0)]] = {}
@@ -436,6 +452,14 @@ class Study(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_redraw(self) -> Self:
+        if self.select.redraw and self.split.protocol == "paper":
+            raise ValueError("select.redraw would train on test images under split.protocol: paper")
+        if self.select.redraw and self.train.recipe == "probe":
+            raise ValueError("select.redraw needs epochs, which train.recipe: probe does not have")
+        return self
+
     @property
     def stored_size(self) -> int:
         return self.prepare.size or self.train.size
@@ -452,6 +476,17 @@ class Study(Section):
     @property
     def recipe(self) -> Recipe:
         return RECIPES[self.train.recipe].adjusted(**self.train.model_dump(include=RECIPE_SETTINGS))
+
+    @property
+    def has_probe(self) -> bool:
+        return self.train.recipe == "probe" or bool(self.train.with_probe)
+
+    @property
+    def shared_stages(self) -> int:
+        """How many stages are computed once for all the runs. The last stage always trains."""
+        if not self.train.share_frozen_stages:
+            return 0
+        return 1 if self.network.architecture == "tiny" else self.train.frozen_stages or 0
 
     def flattened(self) -> dict[str, Any]:
         """Every value under its dotted name, such as `train.epochs`."""

@@ -6,17 +6,17 @@ import pandas as pd
 from cxr_ray import pipeline
 from cxr_ray.catalog.patients import patient_keys
 from cxr_ray.cluster.calls import call_in_worker
-from cxr_ray.cohort.cohort import Cohort
 from cxr_ray.cohort.selection import select_training_images
 from cxr_ray.cohort.splits import selection_rng
 from cxr_ray.comparison import compare
 from cxr_ray.evaluation.differences import paired_differences
 from cxr_ray.evaluation.predictions import Predictions, RunId
-from cxr_ray.evaluation.probes import embedding_probe_scores, standardise
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context
+from cxr_ray.stages.training.runs import TrainingData
 from cxr_ray.study.settings import Study
 from cxr_ray.tuning.plan import SearchPlan, Settings
+from cxr_ray.tuning.workers import probe_scores
 
 
 def study_after_search(plan: SearchPlan, prepared: PreparedImages, settings: Settings) -> Study:
@@ -54,8 +54,7 @@ def compare_by_probe(
 ) -> pd.DataFrame:
     columns = list(plan.metric.overall)
     labels_NC = prepared.cohort.labels_NC[:, columns]
-    arguments = (plan, prepared.cohort, prepared.digests, [{}, winner])
-    all_scores = call_in_worker(context.cluster, _probe_scores, *arguments)
+    all_scores = [_probe_scores(context, prepared, plan, settings) for settings in ({}, winner)]
     rows = np.flatnonzero(plan.holdout_mask)
     models = {
         name: [Predictions.without_decisions(RunId(), rows, labels_NC, scores_NC[:, columns])]
@@ -65,19 +64,19 @@ def compare_by_probe(
 
 
 def _probe_scores(
-    plan: SearchPlan, cohort: Cohort, digests: list[str], each: list[Settings]
-) -> list[np.ndarray]:
-    """For each of the settings, a probe's scores for the holdout images."""
-    scores = []
-    for study in map(plan.study, each):
-        embeddings_ND = plan.variant(study).cache.embeddings.get(digests)[:]
-        rng = selection_rng(study.split)
-        selected_N = select_training_images(
-            cohort, embeddings_ND, ~plan.holdout_mask, study.select, rng
-        ).selected_N
-        scores.append(
-            embedding_probe_scores(
-                standardise(embeddings_ND), cohort.labels_NC, selected_N, plan.holdout_mask
-            )
-        )
-    return scores
+    context: Context, prepared: PreparedImages, plan: SearchPlan, settings: Settings
+) -> np.ndarray:
+    """A probe's scores for the holdout images."""
+    cluster = context.cluster
+    data = plan.training_data(plan.study(settings), prepared.cohort, tuple(prepared.digests))
+    selected_N = call_in_worker(cluster, _select, plan, data)
+    arguments = (data, selected_N, plan.holdout_mask, cluster.place(1, cpus=1))
+    return call_in_worker(cluster, probe_scores, *arguments)
+
+
+def _select(plan: SearchPlan, data: TrainingData) -> np.ndarray:
+    study = data.study
+    embeddings_ND = plan.variant(study).cache.embeddings.get(data.digests)[:]
+    return select_training_images(
+        data.cohort, embeddings_ND, ~plan.holdout_mask, study.select, selection_rng(study.split)
+    ).selected_N

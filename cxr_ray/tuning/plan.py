@@ -25,10 +25,11 @@ from cxr_ray.stages.preparing.preparer import ImagePreparer
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.preparing.workers import ImageCache
 from cxr_ray.stages.runner import Context
-from cxr_ray.stages.training.runs import training_demand
+from cxr_ray.stages.training.runs import TrainingData, training_demand
+from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.study.search_space import IMAGE_SECTIONS, SearchSpace, grid_values
-from cxr_ray.study.settings import MIN_IMAGE_SIZE, SplitSettings, Study, TuneSettings
+from cxr_ray.study.settings import SplitSettings, Study, TuneSettings
 from cxr_ray.study.study_file import with_settings
 from cxr_ray.study.weights import read_weights
 
@@ -42,6 +43,13 @@ class ImageVariant(NamedTuple):
 
     cache: ImageCache
     weights: bytes | None
+    grids: ArrayCache | None  # for the probes
+
+    @classmethod
+    def prepare(cls, prepared: PreparedImages) -> "ImageVariant":
+        cache, preparer = prepared.load_cache(), prepared.preparer
+        preparer.fill_for_training(prepared.digests, [])
+        return cls(cache, preparer.context.weights, preparer.training_pass.grids)
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,10 @@ class SearchPlan:
 
     def variant(self, study: Study) -> ImageVariant:
         return self.variants[variant_key(study)]
+
+    def training_data(self, study: Study, cohort: Cohort, digests: tuple[str, ...]) -> TrainingData:
+        cache, weights, grids = self.variant(study)
+        return TrainingData(study, weights, cache.pixels, digests, cohort, grids)
 
     def auroc(self, scores_by_fold: list[np.ndarray]) -> float:
         """A trial's AUROC, from its scores for the validation images of the first folds."""
@@ -120,10 +132,10 @@ def make_plan(
         )
 
     base = base.model_copy(update={"task": study.task, "tune": None})
-    variants = {variant_key(study): ImageVariant(prepared.load_cache(), context.weights)}
+    variants = {variant_key(study): ImageVariant.prepare(prepared)}
     for settings in _combinations(space, IMAGE_SECTIONS):
-        # With the smallest training size, no `prepare.size` is refused.
-        variant = with_settings(base, settings | {"train.size": MIN_IMAGE_SIZE}, "tune.space")
+        size = min(base.train.size, settings.get("prepare.size", base.train.size))
+        variant = with_settings(base, settings | {"train.size": size}, "tune.space")
         if variant_key(variant) not in variants:
             variant = settle_defaults(variant, base.classes, usable_count).model_copy(
                 update={"tune": study.tune}
@@ -131,10 +143,8 @@ def make_plan(
             own_context = replace(
                 context, study=variant, weights=read_weights(variant.network.weights)
             )
-            cache = PreparedImages(
-                ImagePreparer(own_context), prepared.images, prepared.history
-            ).load_cache()
-            variants[variant_key(variant)] = ImageVariant(cache, own_context.weights)
+            own = PreparedImages(ImagePreparer(own_context), prepared.images, prepared.history)
+            variants[variant_key(variant)] = ImageVariant.prepare(own)
     sizes = _combinations(space, ("train.recipe", "train.size", "train.batch_size"))
     demand = max(training_demand(with_settings(base, settings, "tune.space")) for settings in sizes)
     return SearchPlan(

@@ -13,6 +13,7 @@ from cxr_ray.cluster.placement import Placement
 from cxr_ray.cluster.trials import TrialRunner
 from cxr_ray.errors import InputError
 from cxr_ray.stages.runner import Context
+from cxr_ray.stages.training.runs import BASE_MEMORY, PROBE_MEMORY
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.storage.tables import to_npy
 from cxr_ray.tuning import workers
@@ -27,8 +28,6 @@ from cxr_ray.tuning.journal import (
 )
 from cxr_ray.tuning.plan import FOLDS, SearchPlan, Settings, variant_key
 
-PROBE_MEMORY = 0.5e9
-PROBE_MEMORY_PER_IMAGE = 3 * 4096  # three copies of its embedding
 # An autoscaler is asked for no more trials at once, since those cannot learn from each other.
 MAX_PARALLEL_TRIALS = 8
 
@@ -63,8 +62,7 @@ class SearchRound:
                 return cluster.place_training(
                     max_trials, self._plan.largest_demand, MAX_PARALLEL_TRIALS
                 )
-            memory = PROBE_MEMORY + PROBE_MEMORY_PER_IMAGE * len(self._plan.cohort)
-            return cluster.place(max_trials, memory, use_gpu=False)
+            return cluster.place(max_trials, BASE_MEMORY + PROBE_MEMORY, use_gpu=False)
 
         runner = TrialRunner(
             cluster,

@@ -33,6 +33,9 @@ def choose_first_round(study: Study, space: SearchSpace) -> str:
         raise InputError(
             f"tune.probe: a probe cannot tell what `{training_settings[0]}` does; set it to false"
         )
+    recipes = grid_values(space.get("train.recipe", [study.train.recipe]))
+    if "train.size" in space and "probe" in recipes:
+        raise InputError("tune.space: the recipe `probe` is searched at one train.size at a time")
     return FINE_TUNE if training_settings or study.tune.probe is False else PROBE
 
 

@@ -4,14 +4,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from cxr_ray.cluster.jobs import JobProgress, ReportProgress
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.selection import select_training_images
 from cxr_ray.cohort.splits import selection_rng
 from cxr_ray.evaluation.predictions import RunId
-from cxr_ray.evaluation.probes import embedding_probe_scores, standardise
 from cxr_ray.stages.training.runs import TrainingData, TrainingRun
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.folder import Folder
@@ -36,7 +34,7 @@ def select_for_trial(plan: SearchPlan, settings: Settings, folds: int) -> np.nda
     study = plan.study(settings)
     embeddings_ND = None
     if study.select.method != "all":
-        embeddings_ND = _embeddings(plan.variant(study).cache.embeddings, plan.digests, False)
+        embeddings_ND = _embeddings(plan.variant(study).cache.embeddings, plan.digests)
     masks = []
     for fold in range(folds):
         rng = selection_rng(study.split, fold=fold)
@@ -48,37 +46,52 @@ def select_for_trial(plan: SearchPlan, settings: Settings, folds: int) -> np.nda
 
 
 def probe(plan: SearchPlan, job: TrialJob, placement: Placement, report: ReportProgress) -> float:
-    features_ND = _embeddings(
-        plan.variant(plan.study(job.settings)).cache.embeddings, plan.digests, True
-    )
-    with threadpool_limits(placement.threads):
-        scores_by_fold = [
-            embedding_probe_scores(
-                features_ND, plan.cohort.labels_NC, selected_N, plan.folds_N == fold
-            )
-            for fold, selected_N in enumerate(job.read_selection())
-        ]
+    data = plan.training_data(plan.study(job.settings), plan.cohort, plan.digests)
+    scores_by_fold = [
+        probe_scores(data, selected_N, plan.folds_N == fold, placement)
+        for fold, selected_N in enumerate(job.read_selection())
+    ]
     return plan.auroc(scores_by_fold)
+
+
+def probe_scores(
+    data: TrainingData, train_N: np.ndarray, test_N: np.ndarray, placement: Placement
+) -> np.ndarray:
+    """The scores of the recipe `probe`, at its default penalty."""
+    import torch
+
+    from cxr_ray.learning.criteria import CRITERIA
+    from cxr_ray.learning.probe import ProbeSettings, fit_probe
+    from cxr_ray.stages.training.fitting import start_hardware
+    from cxr_ray.stages.training.inputs import grid_inputs, make_dataset
+
+    criterion = CRITERIA[data.study.task.kind]
+    rows = np.flatnonzero(train_N)
+    train = make_dataset(data, rows, grid_inputs(data, rows), for_training=True)
+    device = start_hardware(data, placement).image_device
+    fitted = fit_probe(criterion, train, ProbeSettings(), device)
+    test_NGK = torch.from_numpy(grid_inputs(data, np.flatnonzero(test_N))[:])
+    return criterion.to_probabilities(fitted(test_NGK).double()).numpy()
 
 
 def fine_tune(
     plan: SearchPlan, job: TrialJob, placement: Placement, report: ReportProgress
 ) -> float:
-    """Returns the validation AUROC of the epoch that a study would keep."""
-    from cxr_ray.learning.hardware import release_gpu_memory  # Only these workers import PyTorch.
+    """Returns the network's validation AUROC, at the epoch that a study would keep."""
+    from cxr_ray.learning.hardware import release_gpu_memory
     from cxr_ray.learning.loop import fit
     from cxr_ray.learning.schedule import best_epoch
-    from cxr_ray.stages.training.worker import set_up_training
+    from cxr_ray.stages.training.fitting import set_up_training, start_hardware
 
     study = plan.study(job.settings)
-    cache, weights = plan.variant(study)
+    data = plan.training_data(study, plan.cohort, plan.digests)
     (selected_N,) = job.read_selection()
+    if not study.recipe.phases:
+        return plan.auroc([probe_scores(data, selected_N, plan.folds_N == 0, placement)])
     run = TrainingRun(
         RunId(), "", np.flatnonzero(selected_N), np.flatnonzero(plan.folds_N == 0), np.empty(0)
     )
-    training = set_up_training(
-        TrainingData(study, weights, cache.pixels, plan.digests, plan.cohort), run, placement
-    )
+    training = set_up_training(data, run, start_hardware(data, placement))
     hardware = str(training.network.hardware)
     max_epochs = sum(phase.epochs for phase in training.recipe.phases)
     to_probabilities = training.criterion.to_probabilities
@@ -106,7 +119,6 @@ def fine_tune(
 
 
 @lru_cache(maxsize=1)
-def _embeddings(cache: ArrayCache, digests: tuple[str, ...], standardised: bool) -> np.ndarray:
+def _embeddings(cache: ArrayCache, digests: tuple[str, ...]) -> np.ndarray:
     """The last ones stay in the process, for its next trial."""
-    embeddings_ND = cache.get(digests)[:]
-    return standardise(embeddings_ND) if standardised else embeddings_ND
+    return cache.get(digests)[:]

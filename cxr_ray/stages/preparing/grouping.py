@@ -1,18 +1,16 @@
 """Copies of one exposure. One of them stays, and their patients become one group."""
 
-from collections.abc import Iterator
+from functools import partial
 
-import cv2
 import numpy as np
 import pandas as pd
 
 from cxr_ray.catalog.findings import NORMAL, Labels, merge_labels, sort_findings
 from cxr_ray.catalog.records import DUPLICATE, FILTERED
-from cxr_ray.cluster.calls import iterate_in_worker
+from cxr_ray.cluster.calls import map_in_workers
 from cxr_ray.cohort import duplicates
 from cxr_ray.cohort.cohort import given_roles
 from cxr_ray.stages.preparing.preparer import ImagePreparer
-from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.hashing import hash_values
 
 IN_ANOTHER_ROLE = "its patient is also in another role"
@@ -97,26 +95,12 @@ def _find_similar(
     name = f"{hash_values(digests, patients_N, *limits, queries)}.json"
     if remembered := memo.read_manifest(name):
         return remembered["pairs"]
-    threads = context.cluster.largest_worker_cpus()
-    arguments = (thumbnails, digests, patients_N, threads, queries)
+    on_cluster = partial(map_in_workers, context.cluster)
+    steps = duplicates.find_copies(thumbnails.get(digests), patients_N, queries, on_cluster)
     pairs = []
     with context.terminal.progress("Finding duplicates", 1) as bar:
-        for share, found in iterate_in_worker(context.cluster, _search, *arguments, cpus=threads):
+        for share, found in steps:
             pairs += found.tolist()
             bar.advance(share)
     memo.commit(name, {}, pairs=pairs)
     return pairs
-
-
-def _search(
-    thumbnails: ArrayCache,
-    digests: list[str],
-    patients_N: np.ndarray,
-    threads: int,
-    queries: int | None,
-) -> Iterator[tuple[float, np.ndarray]]:
-    cv2.setNumThreads(1)
-    arrays = thumbnails.get(digests)
-    return duplicates.find_copies(
-        lambda row: arrays[row : row + 1][0], patients_N, threads, queries
-    )

@@ -1,9 +1,5 @@
-"""What the workers do to fill the store: tasks decode and preprocess images, and actors embed them.
+"""What the workers do to fill the store: they decode and preprocess images."""
 
-PyTorch is imported inside the functions that need it, so the driver and the tasks never load it.
-"""
-
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -11,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cxr_ray.cluster.placement import Placement
-from cxr_ray.errors import InputError, RunError
-from cxr_ray.finished.batches import from_pixels_column, to_pixels_column
+from cxr_ray.errors import RunError
+from cxr_ray.finished.batches import to_pixels_column
 from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.file_checks import UnreadableImage
@@ -26,7 +21,6 @@ from cxr_ray.imaging.statistics import image_statistics
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.hashing import hash_bytes, hash_values
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import NetworkSettings
 
 # A file's digest gets these endings if its source says how to show it. They start with a hyphen.
 WINDOW_SUFFIX = "-window"  # The `display_digest` of the JSON file beside it follows.
@@ -43,13 +37,6 @@ class ImageCache:
     embeddings: ArrayCache
     preprocessing: Preprocessing
     embedding_preprocessing: Preprocessing
-
-
-@dataclass(frozen=True)
-class PretrainedNetwork:
-    setting: str  # `network` or `embedder`, for messages
-    settings: NetworkSettings
-    weights: bytes | None
 
 
 def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> pa.Table:
@@ -103,6 +90,11 @@ def prepare_batch(cache: ImageCache, isolate_decoder: bool, batch: pa.Table) -> 
     return pa.table({"digest": batch["digest"], "fault": fault_column, "pixels": pixels_column})
 
 
+def add_stored_pixels(pixels: ArrayCache, batch: pa.Table) -> pa.Table:
+    images = pixels.get(batch["digest"].to_pylist())[:]
+    return batch.append_column("pixels", to_pixels_column(list(images)))
+
+
 def with_display_suffixes(digests: pd.Series, images: pd.DataFrame) -> pd.Series:
     rows = images.loc[digests.index]
     windows = rows["window"].map(lambda digest: WINDOW_SUFFIX + digest if digest else "")
@@ -124,59 +116,3 @@ def read_listed_file(path: str, digest: str, isolate_decoder: bool = False) -> n
     else:
         image = decode_isolated(data) if isolate_decoder else decode(data)
     return 255 - image if digest.endswith(INVERTED_SUFFIX) else image
-
-
-def try_networks(
-    trials: Sequence[tuple[PretrainedNetwork, list[int]]], precision: str, device: str
-) -> str:
-    """Check that each network takes its weights and its image sizes. Returns the precision."""
-    from cxr_ray.learning.classifier import Classifier
-    from cxr_ray.learning.densenet import DENSENETS
-    from cxr_ray.learning.hardware import Hardware
-    from cxr_ray.learning.inference import logits
-
-    hardware = Hardware.detect(precision, device)
-    for pretrained, sizes in trials:
-        name, settings = pretrained.setting, pretrained.settings
-        try:
-            network = Classifier(settings.architecture, 1, hardware).load_backbone(
-                pretrained.weights
-            )
-            if settings.architecture not in DENSENETS:  # DenseNet takes any size.
-                for size in sizes:
-                    logits(network, np.zeros((1, size, size), np.uint8), size)
-        except InputError as error:
-            raise InputError(f"{name}.weights: {settings.weights}: {error}") from None
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(
-                f"{name}: {settings.architecture} fails here or at this size ({error}). "
-                "If it takes one size only, set train.size to that, and train.grow_from to 1."
-            ) from None
-    return hardware.precision
-
-
-class EmbeddingActor:
-    def __init__(
-        self, placement: Placement, cache: ImageCache, embedder: PretrainedNetwork, precision: str
-    ) -> None:
-        import torch
-
-        from cxr_ray.learning.classifier import Classifier
-        from cxr_ray.learning.hardware import Hardware
-
-        torch.set_num_threads(placement.threads)
-        self._cache = cache
-        self._network = Classifier(
-            embedder.settings.architecture, 1, Hardware.detect(precision, placement.device)
-        )
-        self._network.load_backbone(embedder.weights)
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        from cxr_ray.learning.inference import embeddings
-
-        if digests := batch.filter(batch["pixels"].is_valid())["digest"].to_pylist():
-            size = self._cache.preprocessing.size
-            embeddings_BD = embeddings(self._network, from_pixels_column(batch), size).numpy()
-            self._cache.embeddings.put(dict(zip(digests, embeddings_BD, strict=True)))
-        hardware = pa.repeat(str(self._network.hardware), len(batch))
-        return batch.drop_columns("pixels").append_column("hardware", hardware)

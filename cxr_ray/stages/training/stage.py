@@ -1,7 +1,13 @@
 """The stage `train`: train the missing runs, and write predictions.parquet and history.csv."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from cxr_ray.cluster.calls import map_in_workers, reuses_workers
+from cxr_ray.cluster.jobs import JobOutcome, JobProgress
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.errors import RunError
@@ -13,6 +19,7 @@ from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.stages.training import runs as planning
 from cxr_ray.stages.training.runs import TrainingData, TrainingRun
+from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.folder import Manifest
 from cxr_ray.storage.tables import from_npy, to_csv
 from cxr_ray.study.layout import HISTORY, PREDICTIONS, run_manifests
@@ -25,7 +32,7 @@ TRAIN: Stage = Stage("train", version=1, after=("prepare", "select"))
 def train(context: Context, prepared: PreparedImages, folds: list[Fold]) -> list[TrainingRun]:
     study, folder = context.study, context.folder
     common_key = planning.common_key(context, prepared)
-    runs = planning.plan_runs(folds, study.train.seeds, common_key)
+    runs = planning.plan_runs(study, prepared.cohort, folds, common_key)
     if run_manifests(folder.published).keys() - {run.name for run in runs}:
         folder.outdate("holds runs from other settings, images, weights or versions")
     if missing := [run for run in runs if not folder.find(run.name, run.key)]:
@@ -85,51 +92,86 @@ def _train_runs(
     missing: list[TrainingRun],
     study_id: str,
 ) -> None:
-    from cxr_ray.cluster.jobs import JobOutcome, JobProgress  # Ray Tune is slow to import.
-    from cxr_ray.cluster.trials import TrialRunner
-
     study, folder, cluster = context.study, context.folder, context.cluster
     folder.has_worked = True
     pixels = prepared.load_cache().pixels
+    grids, views = _run_frozen_network(context, prepared, missing)
     data = TrainingData(
         study,
         context.weights,
         pixels,
         tuple(prepared.digests),
         prepared.cohort,
+        grids,
+        views,
         image_digests=prepared.used[["digest", "pixel_digest"]],
         inherited_digests=frozenset(prepared.history.digests),
         has_unknown_ancestor=bool(prepared.history.unknown_models),
     )
-    shares_done = [0.0] * len(missing)
-    errors: dict[int, str | None] = {}
 
     def place() -> Placement:
         # On CPUs the number of threads decides the rounding, so it must not change on a resume.
         count = len(runs) if cluster.device() == "cpu" else len(missing)
-        return cluster.place_training(
-            count, planning.training_demand(study), count, study.resources.workers
-        )
-
-    def on_progress(number: int, progress: JobProgress) -> None:
-        context.terminal.note_device("Training", progress.hardware)
-        bar.advance(progress.share_done - shares_done[number])
-        shares_done[number] = progress.share_done
-
-    def on_end(number: int, outcome: JobOutcome) -> None:
-        errors[number] = outcome.error
-        bar.advance(1 - shares_done[number])
+        workers = study.resources.workers if study.recipe.phases else 1
+        return cluster.place_training(count, planning.training_demand(study), count, workers)
 
     shared = (data, folder.root, study_id, missing)
     title = f"Training {count_of(len(runs), 'run')}"
     with context.terminal.progress(title, len(runs), completed=len(runs) - len(missing)) as bar:
-        TrialRunner(cluster, _work, shared, place, on_progress, on_end).run(range(len(missing)))
+        errors: dict[int, str | None] = {}
+        if study.recipe.phases or not reuses_workers(cluster):
+            errors = _run_as_trials(context, shared, len(missing), place, bar.advance)
+        else:  # A trial's new process would take longer to start than a probe takes to fit.
+            placement = place()
+            work = partial(_work, placement=placement, report=lambda progress: None)
+            for _ in map_in_workers(cluster, work, shared, range(len(missing)), placement):
+                bar.advance()
         if failed := [n for n, run in enumerate(missing) if not folder.find(run.name, run.key)]:
-            cause = errors[failed[0]] or "it left no result; every node must share the run folder"
+            cause = (
+                errors.get(failed[0]) or "it left no result; every node must share the run folder"
+            )
             raise RunError(
                 f"{len(failed)} of {len(runs)} runs failed. The first is {missing[failed[0]].id}: "
                 f"{cause}\nFinished runs are kept, and the same command tries the others again."
             )
+
+
+def _run_as_trials(
+    context: Context,
+    shared: Any,
+    count: int,
+    place: Callable[[], Placement],
+    advance: Callable[[float], None],
+) -> dict[int, str | None]:
+    """Returns each run's error, or None."""
+    from cxr_ray.cluster.trials import TrialRunner  # Ray Tune is slow to import.
+
+    shares_done = [0.0] * count
+    errors: dict[int, str | None] = {}
+
+    def on_progress(number: int, progress: JobProgress) -> None:
+        context.terminal.note_device("Training", progress.hardware)
+        advance(progress.share_done - shares_done[number])
+        shares_done[number] = progress.share_done
+
+    def on_end(number: int, outcome: JobOutcome) -> None:
+        errors[number] = outcome.error
+        advance(1 - shares_done[number])
+
+    TrialRunner(context.cluster, _work, shared, place, on_progress, on_end).run(range(count))
+    return errors
+
+
+def _run_frozen_network(
+    context: Context, prepared: PreparedImages, runs: list[TrainingRun]
+) -> tuple[ArrayCache | None, tuple[ArrayCache, ...]]:
+    """Do the work that all the runs share. Returns where its grid features and its views are."""
+    if not (context.study.has_probe or context.study.shared_stages):
+        return None, ()
+    rows = np.unique(np.concatenate([run.possible_train_rows for run in runs]))
+    prepared.preparer.fill_for_training(prepared.digests, [prepared.digests[row] for row in rows])
+    plan = prepared.preparer.training_pass
+    return plan.grids, tuple(plan.views.values())
 
 
 def _work(shared: Any, number: int, placement: Placement, report: Any) -> None:
