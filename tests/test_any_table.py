@@ -6,7 +6,7 @@ import unicodedata
 
 import pandas as pd
 import pytest
-from conftest import command, labels, listed, save_study, touch
+from conftest import command, labels, listed, save_study, touch, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from test_catalog import TABLE, table
