@@ -25,7 +25,7 @@ from cxr_ray.stages.session import study_session
 from cxr_ray.stages.training.stage import store_cautions, train
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.paths import AnyPath, PathLike, as_path
-from cxr_ray.study.old_formats import keep_stored_defaults
+from cxr_ray.study.old_formats import stored_defaults, with_train_settings
 from cxr_ray.study.run_folder import RunFolder, claim_folder
 from cxr_ray.study.study_file import StudySource, load_study
 from cxr_ray.study.weights import read_weights
@@ -61,7 +61,8 @@ def run(
 
     with claim_folder(out) as root:
         folder = RunFolder(root, update, terminal.note)
-        settings = keep_stored_defaults(settings, given, folder.published.get("settings"))
+        kept = stored_defaults(settings, given, folder.published.get("settings"))
+        settings = with_train_settings(settings, kept)
         folder.record_settings(settings)
         migration = Migration(folder)
         with study_session(settings, weights, folder, address, terminal) as context:

@@ -270,7 +270,7 @@ def test_killed_workers_and_a_lost_node_change_nothing(start, nodes, undisturbed
     out, store = tmp_path / "out", tmp_path / "store"
     process = start(f"store={store}")
     eventually(lambda: stamps(store, "thumbnails-*/*.json"), every=0.01)
-    kill(eventually(lambda: nodes.busy("MapWorker")))
+    kill(eventually(lambda: nodes.busy("_run_both_steps")))
     stored = stamps(store, "*.bin")
     reached(process, out, 3)
     kill(nodes.busy("ImplicitFunc"))
@@ -293,7 +293,7 @@ def test_predict_survives_a_killed_worker(nodes, undisturbed, phantoms, tmp_path
         stderr=subprocess.PIPE,
         text=True,
     )
-    kill(eventually(lambda: nodes.busy("MapWorker"), seconds=60))
+    kill(eventually(lambda: nodes.busy("_run_both_steps"), seconds=60))
     ended(process)
     model = cxr_ray.load_model(undisturbed)
     found, expected = pd.read_csv(tmp_path / "found.csv"), model.predict(phantoms)

@@ -17,7 +17,7 @@ from cxr_ray.cohort.redraw import redraw
 from cxr_ray.learning.classifier import Classifier
 from cxr_ray.stages.catalog import settle_defaults
 from cxr_ray.stages.training import fitting, stage
-from cxr_ray.study.old_formats import keep_stored_defaults
+from cxr_ray.study.old_formats import stored_defaults, with_train_settings
 from cxr_ray.study.study_file import load_study
 
 SOURCE = {"sources": {"nih": {"path": "nowhere"}}}
@@ -225,7 +225,6 @@ def test_a_folder_from_before_the_probe_keeps_its_recipe_until_the_study_changes
     old = settle_defaults(load_study(SOURCE), ("Mass",), 100).model_dump(mode="json")
     del old["train"]["with_probe"], old["train"]["share_frozen_stages"]
     given = load_study(SOURCE, settings)
-    kept = keep_stored_defaults(
-        settle_defaults(given, ("Mass",), 100), given, {"format": 3, "study": old}
-    )
-    assert kept.train.with_probe is expected
+    settled = settle_defaults(given, ("Mass",), 100)
+    kept = stored_defaults(settled, given, {"format": 3, "study": old})
+    assert with_train_settings(settled, kept).train.with_probe is expected

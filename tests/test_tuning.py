@@ -149,6 +149,28 @@ def test_on_shuffled_labels_the_winner_scores_chance_and_an_interrupted_search_g
     assert found.trials["probe_auroc"].max() > best["auroc"]
 
 
+def test_trials_of_an_older_probe_are_kept_alone_and_tried_again_beside_new_ones(
+    ward, tmp_path, monkeypatch
+):
+    study = search_of(
+        ward, search="grid", trials=2, finalists=0, space={"select.budget": [4, 6, 8]}
+    )
+    save = SearchJournal.save
+
+    def save_as_older(journal, record):
+        record.probe_version = 1
+        if record.auroc:
+            record.auroc = record.objective = 0.123
+        save(journal, record)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SearchJournal, "save", save_as_older)
+        cxr_ray.tune(study, tmp_path)
+    assert list(cxr_ray.tune(study, tmp_path).trials["probe_auroc"]) == [0.123, 0.123]
+    extended = cxr_ray.tune(study, tmp_path, overrides=["tune.trials=3"], update=True).trials
+    assert len(extended) == 3 and (extended["probe_auroc"] > 0.3).all()
+
+
 def test_asha_stops_the_trials_that_fall_behind_and_a_crash_shows_its_cause(
     ward, tmp_path, monkeypatch
 ):

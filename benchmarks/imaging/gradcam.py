@@ -21,6 +21,7 @@ from cxr_ray.study.study_file import load_study
 
 BOX_SIDE, GRID = 1024, 32
 TRAIN = {"recipe": "fast", "size": 224, "epochs": 4, "batch_size": 16}
+TRAIN |= {"with_probe": False, "share_frozen_stages": False}  # The maps are then Grad-CAM alone.
 
 
 def read_boxes(nih: str, images: pd.DataFrame) -> pd.DataFrame:

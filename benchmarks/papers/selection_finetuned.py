@@ -24,7 +24,7 @@ def main(nih: str, runs: str) -> None:
         "sources": {"nih": {"path": nih, "partial": True}},
         "prepare": {"size": 224},
         "select": {"method": "random", "budget": MIX_BUDGET},
-        "train": {"size": 96, "epochs": 4, "batch_size": 16},
+        "train": {"size": 96, "epochs": 4, "batch_size": 16, "with_probe": False},
         "report": {"images": False},
         "tune": {"search": "grid", "finalists": 12, "holdout": HOLDOUT, "space": SPACE},
     }

@@ -28,10 +28,15 @@ def measure(table: Path, out: Path) -> pd.Series:
     runs = [json.loads(path.read_bytes()) for path in out.glob(".cxr-ray/runs/*.json")]
     busy = sum(run["worked"][1] - run["worked"][0] for run in runs)
     training = stages[f"Training {len(runs)} runs"]
+    stems = images["image_id"].map(lambda name: Path(name).stem)
+    is_planted = stems.isin((table.parent / "copies.txt").read_text().split())
+    is_paired = images["duplicate_of"].notna() | images["image_id"].isin(images["duplicate_of"])
     figures = {
         "All, s": stages.sum(),
         "Images": len(images),
         "Left out": images["excluded"].count(),
+        "Planted copies": is_planted.sum(),
+        "Planted copies found": (is_planted & is_paired).sum(),
         "Per image, ms": 1000 * stages.sum() / len(images),
         "Driver, GB": int(printed.split()[-1]) / 1e6,
         "A run, s": busy / len(runs),

@@ -2,8 +2,7 @@
 
     python -m benchmarks.speed.tuned_grid NIH_FOLDER --out results/tuned.csv
 
-Each is really trained on all the folds. Settings that cost more than 3 epochs at 128 pixels are not
-tried, since those reach it.
+Each is really trained on all the folds. They are tried from the cheapest up, until one reaches it.
 """
 
 import time
@@ -12,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.speed.baselines import Tuned, arguments, pooled, train_fold, weight_file
+from benchmarks.speed.baselines import Tuned, arguments, kept_plain, pooled, train_fold, weight_file
 from benchmarks.speed.nih import FOLDS, Nih
 
-SIZES_AND_EPOCHS = [(128, 1), (96, 2), (160, 1), (96, 3), (128, 2), (224, 1), (128, 3)]
+SIZES_AND_EPOCHS = [(128, 1), (96, 2), (160, 1), (96, 3), (128, 2), (128, 3), (224, 1), (224, 2)]
 
 
 def run_tuned(nih: Nih, weights: str, size: int, epochs: int) -> tuple[float, np.ndarray]:
@@ -38,6 +37,8 @@ def main() -> None:
         table = pd.DataFrame(rows, columns=["size", "epochs", "seconds", "auroc", "by_fold"])
         table.round(4).to_csv(given.out, index=False)
         print(rows[-1], flush=True)
+        if nih.auroc(scores_NC) >= nih.auroc(pooled(nih, kept_plain(nih, weights))):
+            break
 
 
 if __name__ == "__main__":

@@ -15,17 +15,25 @@ from cxr_ray.study.settings import Study
 SETTINGS_THAT_FOLDERS_KEEP = ("with_probe", "share_frozen_stages")
 
 
-def keep_stored_defaults(study: Study, as_given: Study, settings: Manifest | None) -> Study:
-    """The study that made a run folder must not train again just because a default has changed."""
+def stored_defaults(study: Study, as_given: Study, settings: Manifest | None) -> dict[str, bool]:
+    """The values that a run folder keeps, so that its study does not train again for a new default.
+
+    `study` has its defaults settled, and `settings` is the folder's manifest of that name.
+    """
     if not settings:
-        return study
+        return {}
     stored = stored_study(settings).train
     may_differ = {*SETTINGS_THAT_FOLDERS_KEEP, "seeds"}
     if stored.model_dump(exclude=may_differ) != study.train.model_dump(exclude=may_differ):
-        return study
+        return {}
     unset = [name for name in SETTINGS_THAT_FOLDERS_KEEP if getattr(as_given.train, name) is None]
-    kept = {name: False for name in unset if not getattr(stored, name)}
-    return study.model_copy(update={"train": study.train.model_copy(update=kept)})
+    return {
+        name: False for name in unset if getattr(study.train, name) and not getattr(stored, name)
+    }
+
+
+def with_train_settings(study: Study, values: dict[str, bool]) -> Study:
+    return study.model_copy(update={"train": study.train.model_copy(update=values)})
 
 
 def stored_study(settings: Manifest) -> Study:

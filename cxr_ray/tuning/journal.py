@@ -19,6 +19,9 @@ RUNNING, FINISHED, STOPPED, FAILED = "running", "finished", "stopped", "failed"
 DEFAULT_TRIALS = 50
 
 
+PROBE_VERSION = 2  # Only the figures of probes with the same version can be compared.
+
+
 @dataclass(kw_only=True)
 class TrialRecord:
     """One trial in one round."""
@@ -33,6 +36,7 @@ class TrialRecord:
     auroc: float | None = None
     objective: float | None = None
     error: str | None = None
+    probe_version: int = 1  # Before 0.5.0, a probe read the pooled embedding.
     clock: float = 0.0  # the seconds of searching until it ended, over all the commands
 
 

@@ -21,6 +21,7 @@ from cxr_ray.tuning.journal import (
     FAILED,
     FINISHED,
     PROBE,
+    PROBE_VERSION,
     RUNNING,
     STOPPED,
     SearchJournal,
@@ -98,7 +99,9 @@ class SearchRound:
                 )
                 select = stack.enter_context(selector)
                 self._started = time.monotonic()
-            record = TrialRecord(stage=self.name, trial=number, settings=settings)
+            record = TrialRecord(
+                stage=self.name, trial=number, settings=settings, probe_version=PROBE_VERSION
+            )
             try:
                 selected_FN = select(settings, self._folds)
             except InputError as error:
@@ -111,8 +114,8 @@ class SearchRound:
         self, record: TrialRecord, selected_FN: np.ndarray
     ) -> workers.TrialJob | None:
         study = self._plan.study(record.settings)
-        training_settings = None if self.name == PROBE else study.train.model_dump()
-        record.work = hash_values(selected_FN, variant_key(study), training_settings)
+        how_trained = PROBE_VERSION if self.name == PROBE else study.train.model_dump()
+        record.work = hash_values(selected_FN, variant_key(study), how_trained)
         record.kept = float(selected_FN.sum(axis=1).mean())
         first = self._first_with_work.setdefault(record.work, record)
         record.same_as = None if first is record else first.trial

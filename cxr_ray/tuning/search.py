@@ -24,6 +24,7 @@ from cxr_ray.stages.session import study_session
 from cxr_ray.storage.paths import AnyPath, PathLike, as_path
 from cxr_ray.storage.tables import to_csv
 from cxr_ray.study import layout
+from cxr_ray.study.old_formats import stored_defaults, with_train_settings
 from cxr_ray.study.run_folder import RunFolder, claim_folder
 from cxr_ray.study.search_space import SearchSpace, grid_values, read_search_space
 from cxr_ray.study.study_file import StudySource, dump_study, load_study
@@ -33,6 +34,7 @@ from cxr_ray.tuning.journal import (
     FAILED,
     FINE_TUNE,
     PROBE,
+    PROBE_VERSION,
     RUNNING,
     SearchJournal,
     TrialRecord,
@@ -83,6 +85,8 @@ def tune(
     with claim_folder(out) as root:
         folder = RunFolder(root, update, terminal.note)
         folder.require_no_training("tune")
+        kept = stored_defaults(settings, base, folder.published.get("settings"))
+        settings, base = (with_train_settings(each, kept) for each in (settings, base))
         # With its defaults settled, study.yaml would bind every recipe to those of the first.
         folder.record_settings(settings, as_written=base)
         migration = Migration(folder)
@@ -128,12 +132,25 @@ def _reopen_failed_trials(journal: SearchJournal) -> None:
             record.state = RUNNING
 
 
+def _reopen_trials_of_older_probe(records: list[TrialRecord]) -> bool:
+    """If an older version began this search and we added to it, its trials must be tried again."""
+    older = [record for record in records if record.probe_version != PROBE_VERSION]
+    if not 0 < len(older) < len(records):
+        return False
+    for record in older:
+        record.state = RUNNING
+    return True
+
+
 def _run_rounds(
     context: Context, plan: SearchPlan, space: SearchSpace, journal: SearchJournal, first_round: str
 ) -> list[SearchRound]:
     rounds = [SearchRound(context, plan, journal, first_round)]
     try:
         trials.run_first_round(context, plan, space, journal, rounds[0])
+        if first_round == PROBE and _reopen_trials_of_older_probe(rounds[0].ended):
+            rounds = [SearchRound(context, plan, journal, first_round)]
+            trials.run_first_round(context, plan, space, journal, rounds[0])
         finalists = best_first(rounds[0].ended)[: plan.tune.finalists]
         if first_round == PROBE and finalists:
             rounds.append(SearchRound(context, plan, journal, FINE_TUNE))
