@@ -18,10 +18,10 @@ from cxr_ray.learning.model import Model
 from cxr_ray.learning.probe import ProbeSettings, choose_probe, fit_probe
 
 
-def planted(count, seed=0, strength=1.5):
+def planted(count, seed=0, strength=1.5, shares=(0.6, 0.3, 0.1)):
     """Noise in 16 cells. Each of three exclusive classes raises the features of its own cell."""
     rng = np.random.default_rng(seed)
-    primary = rng.choice(3, count, p=[0.6, 0.3, 0.1])
+    primary = rng.choice(3, count, p=shares)
     grids = rng.normal(size=(count, 16, 4)).astype(np.float32)
     grids[np.arange(count), 5 * primary] += strength
     labels = torch.tensor(np.eye(3, dtype=np.int8)[primary])
@@ -75,6 +75,14 @@ def test_a_probe_learns_and_its_probabilities_match_the_prevalence(task):
     scores = criterion.to_probabilities(probe(torch.tensor(test.inputs)))
     assert roc_auc_score(test.targets.labels_NC, scores) > 0.95
     np.testing.assert_allclose(scores.mean(dim=0), [0.6, 0.3, 0.1], atol=0.06)
+
+
+def test_a_probe_from_a_balanced_selection_finds_the_rare_class_as_often_as_the_others():
+    train = planted(600, strength=0.6, shares=[1 / 3] * 3)
+    val, test = (planted(1500, seed, strength=0.6) for seed in (1, 2))
+    probe, _ = choose_probe(CRITERIA["multiclass"], train, val, CPU.device)
+    true, predicted = test.targets.primary_class_N, probe(torch.tensor(test.inputs)).argmax(dim=1)
+    assert np.ptp([(predicted[true == n] == n).float().mean() for n in range(3)]) < 0.15
 
 
 def test_an_unknown_label_is_not_a_negative():
@@ -131,11 +139,18 @@ def test_the_projection_that_stored_models_rely_on_never_changes():
 
 @pytest.mark.parametrize(
     ("name", "maps"),
-    [("tiny", 2), ("densenet121", 4), ("test_resnet", 4), ("test_vit", 4), ("test_convnext", 4)],
+    [
+        ("tiny", 2),
+        ("densenet121", 4),
+        ("test_resnet", 4),
+        ("test_vit", 4),
+        ("test_convnext", 4),
+        ("hiera_tiny_224", 4),
+    ],
 )
 def test_the_last_stage_is_the_networks_own_output(name, maps):
     network = Classifier(name, 1, CPU).eval()
-    images = to_images(torch.tensor(spots(0, 2).inputs), 64)
+    images = to_images(torch.tensor(spots(0, 1).inputs), 224)
     with torch.no_grad():
         stages = network.stage_maps(images)
         torch.testing.assert_close(stages[-1], network.feature_maps(images))

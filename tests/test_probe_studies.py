@@ -21,6 +21,7 @@ from cxr_ray.study.old_formats import stored_defaults, with_train_settings
 from cxr_ray.study.study_file import load_study
 
 SOURCE = {"sources": {"nih": {"path": "nowhere"}}}
+ALWAYS_SHARE = ["train.share_frozen_stages=true", "train.frozen_stages=2", "train.grow_from=1"]
 FOLD_1 = "models/repeat0-fold1-seed0.safetensors"
 
 
@@ -188,6 +189,9 @@ def test_each_epoch_draws_anew_from_the_training_images_alone(
         (100, ["train.frozen_stages=0"], (True, False)),
         (100, ["network.architecture=resnet18"], (True, False)),
         (100, ["train.recipe=varpedis"], (False, False)),
+        (100, ["train.share_frozen_stages=true", "train.grow_from=0.6"], (True, False)),
+        (100, [*ALWAYS_SHARE, "network.weights=random"], (False, False)),
+        (10_000, ALWAYS_SHARE, (False, True)),
         (100, ["train.recipe=probe", "train.epochs=3"], (False, False)),
     ],
 )
@@ -199,7 +203,6 @@ def test_small_studies_get_a_probe_and_share_their_stages(images, settings, expe
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["train.share_frozen_stages=true", "train.frozen_stages=0"], "needs DenseNet"),
         (["select.redraw=true", "select.method=herding"], "draws at random"),
         (["select.redraw=true", "select.method=random", "split.protocol=paper"], "test images"),
         (["select.redraw=true", "select.method=random", "train.recipe=probe"], "needs epochs"),
@@ -228,3 +231,10 @@ def test_a_folder_from_before_the_probe_keeps_its_recipe_until_the_study_changes
     settled = settle_defaults(given, ("Mass",), 100)
     kept = stored_defaults(settled, given, {"format": 3, "study": old})
     assert with_train_settings(settled, kept).train.with_probe is expected
+
+
+@pytest.mark.parametrize(("version", "expected"), [("0.4.0", False), ("0.5.0", None)])
+def test_a_study_file_that_an_older_release_wrote_keeps_its_recipe(version, expected):
+    written = SOURCE | {"train": {"size": 64}, "provenance": {"versions": {"cxr-ray": version}}}
+    train = load_study(written).train
+    assert (train.with_probe, train.share_frozen_stages) == (expected, expected)

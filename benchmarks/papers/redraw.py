@@ -17,7 +17,7 @@ from benchmarks.speed.nih import Nih
 SHARE_OF_NORMALS_IN_NIH = 0.54
 EPOCHS_ON_ALL = 2
 EPOCHS_ON_A_SELECTION = 6
-REPEATS = 3
+REPEATS = 2
 SELECTIONS = {
     "varpedis": {"method": "varpedis"},
     "varpedis-redrawn": {"method": "varpedis", "redraw": True},

@@ -122,12 +122,12 @@ class Tuned(Plain):
             yield images.contiguous(memory_format=torch.channels_last), self.labels[batch]
 
 
-def train_fold(baseline: Plain, fold: int, seed: int = 0) -> dict[str, Any]:
+def train_fold(baseline: Plain, fold: int) -> dict[str, Any]:
     """`epochs` and `seconds` count only as far as the best validation epoch, and the test."""
     nih, started = baseline.nih, time.perf_counter()
     train, val, test = (nih.rows(fold, role) for role in ("train", "val", "test"))
-    torch.manual_seed(fold + 100 * seed)
-    np.random.seed(fold + 100 * seed)
+    torch.manual_seed(fold)
+    np.random.seed(fold)
     baseline.start(math.ceil(len(train) / baseline.batch))
     best: dict[str, Any] = {"val_loss": math.inf, "epochs": 0}
     for epoch in range(1, baseline.epochs + 1):

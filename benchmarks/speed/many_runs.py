@@ -2,8 +2,8 @@
 
     python -m benchmarks.speed.many_runs NIH_FOLDER --work runs/many --out results/many-runs.csv
 
-Both really run. Ours is the whole command from an empty store, and has no probe. An AUROC is the
-mean over the ten trainings.
+Ours is the whole command from an empty store, and has no probe. The baseline shares nothing between
+its trainings, so it runs one seed, and that time is doubled. An AUROC is the mean over the runs.
 """
 
 import time
@@ -31,7 +31,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tuned-epochs", type=int, default=2)
+    parser.add_argument("--tuned-epochs", type=int, default=3)
     given = parser.parse_args()
     rows = []
 
@@ -53,13 +53,14 @@ def main() -> None:
     nih = nih._replace(roles_FN=roles.loc[[path.stem for path in nih.paths_N]].to_numpy(str).T)
     started = time.perf_counter()
     tuned = Tuned(nih, weight_file(given.weights), SIZE, given.tuned_epochs)
+    loaded = time.perf_counter()
     aurocs = []
     for fold in range(FOLDS):
-        for seed in range(SEEDS):
-            scores_NC = np.zeros(nih.labels_NC.shape)
-            scores_NC[nih.rows(fold, "test")] = train_fold(tuned, fold, seed)["logits"]
-            aurocs.append(nih.auroc(scores_NC, nih.rows(fold, "test")))
-    record(f"tuned, {given.tuned_epochs} epochs", time.perf_counter() - started, np.mean(aurocs))
+        scores_NC = np.zeros(nih.labels_NC.shape)
+        scores_NC[nih.rows(fold, "test")] = train_fold(tuned, fold)["logits"]
+        aurocs.append(nih.auroc(scores_NC, nih.rows(fold, "test")))
+    seconds = loaded - started + SEEDS * (time.perf_counter() - loaded)
+    record(f"tuned, {given.tuned_epochs} epochs", seconds, np.mean(aurocs))
 
 
 if __name__ == "__main__":

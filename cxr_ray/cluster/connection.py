@@ -56,6 +56,8 @@ def start_private_ray() -> Iterator[None]:
             "HOME": home,
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_worker_niceness": "0",  # By default, any busy program would starve the workers.
+            # A worker that has imported PyTorch then outlasts a short training, for the heat maps.
+            "RAY_idle_worker_killing_time_threshold_ms": "30000",
             "RAY_preload_python_modules": "cxr_ray.cluster.worker_start",
             "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
             "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,

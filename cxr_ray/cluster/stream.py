@@ -38,7 +38,7 @@ def stream_batches(
 ) -> Iterator[pa.Table]:
     """Pass batches through `task`, and then through `worker_class(placement, *worker_arguments)`.
 
-    Without an `worker_class`, there are only the tasks. The batches come back in any order.
+    Without a `worker_class`, there are only the tasks. The batches come back in any order.
     """
     pool = cluster.place(math.ceil(len(rows) / MIN_ROWS_PER_WORKER), WORKER_MEMORY)
     # A GPU's actor is fed by tasks on all the CPUs, so each of those needs batches.

@@ -13,6 +13,7 @@ SEARCHED_NEIGHBOURS = 64
 MAX_IMAGES_FOR_EXACT_SEARCH = 10_000
 REDUCED_DIMENSIONS = 128
 SHARE_OF_LISTS_SEARCHED = 0.1
+MAX_LISTS_SEARCHED = 32  # With a fixed share, the time would grow with the square of the images.
 MAX_IMAGES_TO_TRAIN_INDEX = 30_000
 ROWS_PER_RERANKING = 16
 # Aligning a pair costs far more than finding it. So beyond each image's very nearest, a neighbour
@@ -54,7 +55,9 @@ def build_index(descriptors: Descriptors, seed: int) -> np.ndarray:
     count, dimensions = descriptors.unit_ND.shape
     lists = isqrt(count)
     index = faiss.index_factory(dimensions, f"PCA{REDUCED_DIMENSIONS},L2norm,IVF{lists},Flat")
-    faiss.extract_index_ivf(index).nprobe = round(SHARE_OF_LISTS_SEARCHED * lists)
+    faiss.extract_index_ivf(index).nprobe = min(
+        round(SHARE_OF_LISTS_SEARCHED * lists), MAX_LISTS_SEARCHED
+    )
     sample = np.random.default_rng(seed).permutation(count)[:MAX_IMAGES_TO_TRAIN_INDEX]
     index.train(descriptors.unit_ND[sample])
     index.add(descriptors.unit_ND)

@@ -14,6 +14,7 @@ from cxr_ray.cohort import copy_candidates
 from cxr_ray.cohort.copy_candidates import Descriptors
 from cxr_ray.imaging.copy_detection import descriptor, detail_correlation
 
+SEARCH_VERSION = 2  # Raise it when the search may find other pairs, to outdate stored ones.
 MIN_CORRELATION = 0.82
 # One patient's images cannot leak across a split, so there it is worse to lose a follow-up image.
 MIN_CORRELATION_WITHIN_A_PATIENT = 0.95

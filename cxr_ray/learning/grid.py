@@ -21,7 +21,7 @@ def grid_features(stage_maps: Sequence[Tensor]) -> Tensor:
     """For each image, a row for each of the G cells, with K features from all the maps."""
     parts = []
     for maps_BDHW in stage_maps[-MAX_MAPS:]:
-        _, channels, height, width = map(int, (0, *maps_BDHW.shape[1:]))
+        channels, height, width = map(int, maps_BDHW.shape[1:])
         positions_BPD = maps_BDHW.permute(0, 2, 3, 1).flatten(1, 2).float()
         cells_BGD = positions_BPD.new_tensor(_cell_weights(height, width)) @ positions_BPD
         if channels > MAX_CHANNELS_PER_MAP:

@@ -62,7 +62,8 @@ def choose_probe(
     prior_logits_C = fits.prior_logits_C + prior_correction(criterion, train.targets)
     labels_NC = criterion.expected_labels(val.targets)
     is_known_NC = labels_NC >= 0
-    prior_count_C = PRIOR_POSITIVES / prevalence(criterion.expected_labels(train.targets))
+    training_prevalence_C = prevalence(criterion.expected_labels(train.targets))
+    prior_count_C = PRIOR_POSITIVES / training_prevalence_C
     counts_C = is_known_NC.sum(dim=0) + prior_count_C
     wanted_C = ((labels_NC == 1).sum(dim=0) + PRIOR_POSITIVES) / counts_C
     is_known_NC |= ~is_known_NC.any(dim=0)  # A class without labels is matched on all the images.
@@ -85,6 +86,11 @@ def choose_probe(
         loss = validation_loss(criterion, prior_logits_C + scale * changes_NC + shift_C, val)
         candidates.append((loss, number, ProbeSettings(PENALTIES[number], scale, shift_C)))
     _, number, settings = min(candidates)
+    if criterion.is_exclusive:
+        # The likeliest class is the decision. Like a network, a probe that learned from a balanced
+        # selection must keep that balance, or it would miss the rare classes.
+        to_training_C = criterion.to_logits(training_prevalence_C) - criterion.to_logits(wanted_C)
+        settings = settings._replace(shift_C=settings.shift_C + to_training_C)
     return fits.probe(number, settings), settings
 
 

@@ -85,7 +85,8 @@ class TrainingStep:
         for group in self.optimizer.param_groups:
             group["lr"].copy_(rate)
         inputs = stored.to(image_device)
-        if not training.network.shared_stages:  # Their activations are of augmented images.
+        # With shared stages, the images were augmented before their activations were stored.
+        if not training.network.shared_stages:
             noise = training.recipe.augmentation.noise
             inputs = augment(to_images(inputs, len(size)), transforms.to(image_device), noise)
         targets = Targets(*(tensor.to(device) for tensor in rest))

@@ -38,7 +38,7 @@ class TimmBackbone(nn.Module):
         """The maps at the end of each stage. In place of the last, it has what `forward` gives."""
         if not hasattr(self.body, "forward_intermediates"):
             return [self(images_B3HW)]
-        last, stage_maps = self.body.forward_intermediates(images_B3HW, norm=True)
+        last, stage_maps = self.body.forward_intermediates(images_B3HW)
         if len({maps.shape for maps in stage_maps}) == 1:  # A transformer's stage is a quarter.
             stage_maps = stage_maps[:: -max(1, len(stage_maps) // 4)][::-1]
         return [*stage_maps[:-1], self._as_maps(last)][:count]

@@ -21,6 +21,7 @@ from cxr_ray.storage.paths import is_remote, list_folder
 
 TRANSFER_THREADS = 16
 _manifests_read: dict[tuple[str, int, int], Manifest | None] = {}  # by path, size and time
+_fetched_by_this_process: set[str] = set()  # A checksum at every use would read whole shards again.
 
 
 def cache_home() -> str:
@@ -41,8 +42,10 @@ class Shard:
             local = Folder(f"{cache_home()}/fetched")
             local.create_private()
             with FileLock(local.path_of(f"{name}.lock")):
-                if not local.is_intact(name, self._manifest):
+                is_verified = name in _fetched_by_this_process and local.size(name)
+                if not (is_verified or local.is_intact(name, self._manifest)):
                     local.write(name, self._folder.read_buffer(name))
+            _fetched_by_this_process.add(name)
         values = np.frombuffer(local.read_buffer(name), self._manifest["dtype"])
         self.array = values.reshape(self._manifest["shape"])
 

@@ -32,6 +32,14 @@ def stored_defaults(study: Study, as_given: Study, settings: Manifest | None) ->
     }
 
 
+def keep_recipe_of_older_release(values: dict[str, Any], provenance: Any) -> None:
+    """A study.yaml or best.yaml that cxr-ray wrote must train the same recipe in every release."""
+    match provenance, values:
+        case {"versions": {"cxr-ray": str(version)}}, {"train": dict(train)}:
+            if version.startswith(("0.1.", "0.2.", "0.3.", "0.4.")):
+                values["train"] = dict.fromkeys(SETTINGS_THAT_FOLDERS_KEEP, False) | train
+
+
 def with_train_settings(study: Study, values: dict[str, bool]) -> Study:
     return study.model_copy(update={"train": study.train.model_copy(update=values)})
 

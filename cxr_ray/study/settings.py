@@ -337,7 +337,8 @@ class TrainSettings(Section):
     """Average the fine-tuned network with a probe. By default, `fast` does in a small study."""
     share_frozen_stages: bool | None = None
     """Compute DenseNet's frozen stages once for all the runs, for up to four views of each image.
-    By default, `fast` does in a small study, at a size of up to 256.
+    By default, a small study does at a size of up to 256. It applies only to `fast`, from
+    pretrained weights, with `frozen_stages` above 0 and with `grow_from: 1`.
     """
     class_weights: bool | None = None
     """Weight each class by the inverse of its size. By default, as the recipe does."""

@@ -16,6 +16,7 @@ from cxr_ray import __version__
 from cxr_ray.errors import InputError, closest_match, os_error_text
 from cxr_ray.storage.paths import AnyPath, PathLike, absolute, as_path, refuse_credentials
 from cxr_ray.study import settings
+from cxr_ray.study.old_formats import keep_recipe_of_older_release
 from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Study
 from cxr_ray.study.yaml_reader import MAX_DEPTH, KeyPath, parse_yaml
 
@@ -37,7 +38,7 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
         values = _normalise(parse_yaml(_read_bytes(file), name, locations), file.parent)
     if not isinstance(values, dict):
         raise InputError(f"{name}: a study file holds settings, starting with `sources:`")
-    values.pop("provenance", None)
+    keep_recipe_of_older_release(values, values.pop("provenance", None))
     for override in overrides:
         _apply_override(override, values, locations)
     return _validate(values, name, locations)

@@ -27,18 +27,14 @@ def settle_training(study: Study, image_count: int) -> dict[str, Any]:
     can_share = (
         train.recipe == "fast"
         and study.network.architecture in BUILT_IN_NETWORKS
+        and study.network.weights != "random"  # Each run would start from other weights.
         and phase.frozen_stages > 0
         and phase.first_scale == 1
     )
-    if train.share_frozen_stages and not can_share:
-        raise InputError(
-            "train.share_frozen_stages needs DenseNet, the recipe `fast`, train.frozen_stages of "
-            "at least 1, and train.grow_from: 1"
-        )
     is_small_study = default is FAST_FOR_SMALL_STUDIES
     shares = train.share_frozen_stages
     if shares is None:
-        shares = can_share and is_small_study and train.size <= MAX_SIZE_TO_SHARE_BY_DEFAULT
+        shares = is_small_study and train.size <= MAX_SIZE_TO_SHARE_BY_DEFAULT
     return {
         "epochs": phase.epochs,
         "learning_rate": phase.learning_rate,
@@ -46,6 +42,6 @@ def settle_training(study: Study, image_count: int) -> dict[str, Any]:
         "frozen_stages": phase.frozen_stages,
         "grow_from": phase.first_scale,
         "with_probe": is_small_study if train.with_probe is None else train.with_probe,
-        "share_frozen_stages": shares,
+        "share_frozen_stages": shares and can_share,
         "class_weights": class_weights,
     }

@@ -14,6 +14,7 @@ from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context
 from cxr_ray.stages.training.runs import TrainingData
+from cxr_ray.study.old_formats import SETTINGS_THAT_FOLDERS_KEEP
 from cxr_ray.study.settings import Study
 from cxr_ray.tuning.plan import SearchPlan, Settings
 from cxr_ray.tuning.workers import probe_scores
@@ -39,6 +40,8 @@ def compare_by_fine_tuning(
     names = {}
     for name, settings in (("start", {}), ("best", winner)):
         values = study_after_search(plan, prepared, settings).model_dump()
+        for setting in SETTINGS_THAT_FOLDERS_KEEP:  # If unset, an older folder keeps its values.
+            values["train"][setting] = getattr(plan.base.train, setting)
         if not plan.base.split.is_given:
             values["split"] |= {"kind": "rest", "repeats": 1}
         out = context.folder.root.path_of(name)

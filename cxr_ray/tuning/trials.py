@@ -10,7 +10,7 @@ from cxr_ray.errors import InputError, RunError
 from cxr_ray.recipes import RECIPES
 from cxr_ray.stages.runner import Context
 from cxr_ray.study.search_space import SearchSpace, grid_values
-from cxr_ray.study.settings import Study
+from cxr_ray.study.settings import RECIPE_SETTINGS, Study
 from cxr_ray.tuning.journal import FINE_TUNE, PROBE, SearchJournal, TrialRecord, best_first
 from cxr_ray.tuning.plan import SearchPlan, Settings
 from cxr_ray.tuning.rounds import SearchRound
@@ -36,6 +36,9 @@ def choose_first_round(study: Study, space: SearchSpace) -> str:
     recipes = grid_values(space.get("train.recipe", [study.train.recipe]))
     if "train.size" in space and "probe" in recipes:
         raise InputError("tune.space: the recipe `probe` is searched at one train.size at a time")
+    unused = sorted(space.keys() & {f"train.{name}" for name in RECIPE_SETTINGS})
+    if recipes == ["probe"] and unused:
+        raise InputError(f"tune.space: the recipe `probe` does not use `{unused[0]}`")
     return FINE_TUNE if training_settings or study.tune.probe is False else PROBE
 
 

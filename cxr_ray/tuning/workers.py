@@ -62,6 +62,7 @@ def probe_scores(
 
     from cxr_ray.learning.criteria import CRITERIA
     from cxr_ray.learning.probe import ProbeSettings, fit_probe
+    from cxr_ray.learning.ridge import ROWS_PER_CHUNK
     from cxr_ray.stages.training.fitting import start_hardware
     from cxr_ray.stages.training.inputs import grid_inputs, make_dataset
 
@@ -70,8 +71,10 @@ def probe_scores(
     train = make_dataset(data, rows, grid_inputs(data, rows), for_training=True)
     device = start_hardware(data, placement).image_device
     fitted = fit_probe(criterion, train, ProbeSettings(), device)
-    test_NGK = torch.from_numpy(grid_inputs(data, np.flatnonzero(test_N))[:])
-    return criterion.to_probabilities(fitted(test_NGK).double()).numpy()
+    test = grid_inputs(data, np.flatnonzero(test_N))
+    starts = range(0, len(test), ROWS_PER_CHUNK)
+    logits = [fitted(torch.from_numpy(test[n : n + ROWS_PER_CHUNK])) for n in starts]
+    return criterion.to_probabilities(torch.cat(logits).double()).numpy()
 
 
 def fine_tune(

@@ -118,13 +118,17 @@ def _augmented(images_B1HW: "Tensor", digests: list[str], view: int) -> "Tensor"
 
 
 def try_networks(
-    trials: Sequence[tuple[PretrainedNetwork, list[int]]], precision: str, device: str
+    trials: Sequence[tuple[PretrainedNetwork, list[int]]],
+    precision: str,
+    device: str,
+    needs_grids: bool,
 ) -> str:
     """Check that each network takes its weights and its sizes. Returns the precision `auto`."""
     from cxr_ray.learning.classifier import Classifier
     from cxr_ray.learning.densenet import DENSENETS
+    from cxr_ray.learning.grid import grid_features
     from cxr_ray.learning.hardware import Hardware
-    from cxr_ray.learning.inference import logits
+    from cxr_ray.learning.inference import logits, to_network_input
 
     hardware = Hardware.detect(precision, device)
     for pretrained, sizes in trials:
@@ -135,7 +139,12 @@ def try_networks(
             )
             if settings.architecture not in DENSENETS:  # DenseNet takes any size.
                 for size in sizes:
-                    logits(network, np.zeros((1, size, size), np.uint8), size)
+                    black_1HW = np.zeros((1, size, size), np.uint8)
+                    logits(network, black_1HW, size)
+                    if needs_grids and name == "network":
+                        grid_features(
+                            network.stage_maps(to_network_input(black_1HW, size, hardware))
+                        )
         except InputError as error:
             raise InputError(f"{name}.weights: {settings.weights}: {error}") from None
         except (AssertionError, RuntimeError) as error:

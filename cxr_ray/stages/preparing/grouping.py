@@ -92,7 +92,7 @@ def _find_similar(
     patients_N = pd.factorize(images["group"])[0]
     limits = (duplicates.MIN_CORRELATION, duplicates.MIN_CORRELATION_WITHIN_A_PATIENT)
     memo = thumbnails.folder / "copies"
-    name = f"{hash_values(digests, patients_N, *limits, queries)}.json"
+    name = f"{hash_values(digests, patients_N, *limits, queries, duplicates.SEARCH_VERSION)}.json"
     if remembered := memo.read_manifest(name):
         return remembered["pairs"]
     on_cluster = partial(map_in_workers, context.cluster)

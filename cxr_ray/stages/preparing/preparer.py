@@ -42,9 +42,14 @@ class ImagePreparer:
         )
         self._trains = trains
         # Selection needs embeddings. A search may select, and the report shows nearest images.
-        self._embeds = trains and bool(
-            study.select.method != "all" or study.tune or study.report.images
+        needs_embeddings = study.select.method != "all" or study.tune or study.report.images
+        self._has_one_pass_for_all = bool(
+            (study.has_probe or study.tune)
+            and not study.embedder
+            and (study.prepare.embed, study.stored_size) == ("prepared", study.train.size)
+            and study.prepare.precision == study.train.precision
         )
+        self._embeds = trains and bool(needs_embeddings or self._has_one_pass_for_all)
         self._audits = bool(study.audit.enabled or study.tune)
         self._network = self.embedder = PretrainedNetwork("network", study.network, context.weights)
         if study.embedder:
@@ -162,22 +167,16 @@ class ImagePreparer:
     def _embedding_pass(self) -> FrozenPass:
         """If training needs the same network's pass over the same pixels, one pass serves both."""
         study, cache = self.context.study, self.open_cache()
-        plan = FrozenPass(
+        if self._has_one_pass_for_all:
+            return replace(
+                self.training_pass.without_augmented_views(), embeddings=cache.embeddings
+            )
+        return FrozenPass(
             network=self.embedder,
             precision=self._precision(study.prepare.precision),
             size=study.stored_size,
             embeddings=cache.embeddings,
         )
-        if not (study.has_probe or study.tune) or study.prepare.embed != "prepared":
-            return plan
-        other = self.training_pass
-        if (other.network, other.precision, other.size) != (
-            plan.network,
-            plan.precision,
-            plan.size,
-        ):
-            return plan
-        return replace(other.without_augmented_views(), embeddings=cache.embeddings)
 
     def _part(self, kind: str, *settings: object) -> ArrayCache:
         key = hash_values(DECODER_VERSION, self.crop_version, *settings)
@@ -214,7 +213,8 @@ class ImagePreparer:
     def _run_trials(self, trials: list[tuple[PretrainedNetwork, list[int]]]) -> str:
         """A worker tries these networks, and says which precision `auto` is on its hardware."""
         cluster, study = self.context.cluster, self.context.study
-        arguments = (trials, study.prepare.precision, cluster.device())
+        needs_grids = study.has_probe or bool(study.tune)
+        arguments = (trials, study.prepare.precision, cluster.device(), needs_grids)
         with self.context.terminal.timed("Trying the network"):
             if self._embeds or study.has_probe or study.shared_stages:
                 # The other workers will soon need PyTorch too, and have nothing to do meanwhile.
