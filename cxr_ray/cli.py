@@ -158,6 +158,33 @@ def evaluate(
 
 
 @app.command()
+def score(
+    scores: Annotated[
+        str, typer.Argument(metavar="SCORES.csv", help="A column `path`, and one for each class.")
+    ],
+    study: StudyFile,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    update: Update = False,
+) -> None:
+    """Give any model's scores the same metrics, audit and report, with no training."""
+    cxr_ray.score(scores, study, out, overrides=overrides or (), address=address, update=update)
+
+
+@app.command()
+def curve(
+    study: StudyFile,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    update: Update = False,
+) -> None:
+    """Train on more and more of the patients, to see whether more labels would pay."""
+    cxr_ray.curve(study, out, overrides=overrides or (), address=address, update=update)
+
+
+@app.command()
 def predict(
     run: ModelsFolder,
     paths: Annotated[

@@ -12,6 +12,7 @@ from cxr_ray.catalog.listing import used_images
 from cxr_ray.errors import InputError
 from cxr_ray.evaluation.differences import paired_differences
 from cxr_ray.evaluation.predictions import Predictions, predictions_from_parquet
+from cxr_ray.evaluation.units import join_into_cases
 from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.report.comparison import NOTHING_TO_COMPARE, describe_difference, difference_table
 from cxr_ray.report.terminal import Terminal
@@ -27,6 +28,7 @@ class ComparedStudy(NamedTuple):
     images: pd.DataFrame  # by digest, so that the name of a source does not matter
     runs: list[Predictions]
     unproven_classes: set[str]
+    has_given_scores: bool
 
     def test_images(self) -> pd.DataFrame:
         return self.images.iloc[pd.unique(np.concatenate([run.rows_N for run in self.runs]))]
@@ -42,7 +44,8 @@ def compare(
     """
     if len(runs) < 2:
         raise InputError("compare needs at least two run folders")
-    studies = [_read(os.fspath(run)) for run in runs]
+    terminal = Terminal(quiet)
+    studies = _on_common_images([_read(os.fspath(run)) for run in runs], terminal)
     first = studies[0]
     common = [name for name in first.study.classes if all(name in s.study.classes for s in studies)]
     unproven = set() if classes else set().union(*(study.unproven_classes for study in studies))
@@ -65,17 +68,19 @@ def compare(
             raise InputError(
                 f"{first.name} and {study.name} have different test labels for {finding}"
             )
-    table = paired_differences(
-        models, images.reset_index(), classes, unproven, first.study.split.seed
-    )
-
-    terminal = Terminal(quiet)
+    images = images.reset_index()
+    unit = first.study.evaluation.unit
+    for name, own_runs in models.items():  # AUROC needs no thresholds, and nor does multiclass.
+        models[name] = list(join_into_cases(own_runs, images, unit, multiclass=True))
+    table = paired_differences(models, images, classes, unproven, first.study.split.seed)
     if table.empty:
         terminal.print(NOTHING_TO_COMPARE)
         return table
     for name in list(models)[1:]:
         terminal.print_table(name, difference_table(table, name))
         terminal.print(*describe_difference(table, name))
+    if unit != "image":
+        terminal.print(f"Each {unit} is one case, as in {first.name}.")
     return table
 
 
@@ -90,7 +95,45 @@ def _read(name: str) -> ComparedStudy:
         raise InputError(f"{name} has no test set, so there is nothing to compare")
     audit = finished.evaluation().audit
     unproven = audit.unproven_classes() if audit else set()
-    return ComparedStudy(name, finished.study, images.set_index("digest"), runs, unproven)
+    images = images.set_index("digest")
+    return ComparedStudy(name, finished.study, images, runs, unproven, finished.has_given_scores)
+
+
+def _on_common_images(studies: list[ComparedStudy], terminal: Terminal) -> list[ComparedStudy]:
+    """A file of scores has no folds, and may lack some images.
+
+    So all studies keep only the test images that each such file has, and a file's scores are
+    divided into the folds of the first study that has some.
+    """
+    of_scores = [study for study in studies if study.has_given_scores]
+    if not of_scores:
+        return studies
+    template = min(studies, key=lambda study: study.has_given_scores)
+    common = tested = template.test_images().index
+    for study in of_scores:
+        common = common.intersection(study.test_images().index)
+    if common.empty:
+        raise InputError(f"{' and '.join(s.name for s in studies)} have no test image in common")
+    if len(common) < len(tested):
+        terminal.print(
+            f"{len(tested) - len(common):,} of the {len(tested):,} test images of {template.name} "
+            "lack a score in another folder, and are left out of all."
+        )
+
+    def restricted(study: ComparedStudy) -> ComparedStudy:
+        if not study.has_given_scores:
+            is_common_N = study.images.index.isin(common)
+            return study._replace(runs=[run.take(is_common_N[run.rows_N]) for run in study.runs])
+        (scores,) = study.runs
+        scored = study.images.index[scores.rows_N]
+        runs = []
+        for run in template.runs:
+            in_fold = template.images.index[run.rows_N].intersection(common)
+            runs.append(scores.take(scored.isin(in_fold))._replace(run_id=run.run_id))
+        same_split = study.study.model_copy(update={"split": template.study.split})
+        return study._replace(study=same_split, runs=runs)
+
+    return list(map(restricted, studies))
 
 
 def _require_same_test_images(first: ComparedStudy, other: ComparedStudy) -> None:
@@ -120,8 +163,14 @@ def _aligned_runs(study: ComparedStudy, digests: pd.Index, classes: list[str]) -
     new_rows = digests.get_indexer(study.images.index)
     columns = [study.study.classes.index(name) for name in classes]
     return [
-        Predictions(run_id, new_rows[rows_N], *(values_NC[:, columns] for values_NC in arrays))
-        for run_id, rows_N, *arrays in study.runs
+        run._replace(
+            rows_N=new_rows[run.rows_N],
+            labels_NC=run.labels_NC[:, columns],
+            scores_NC=run.scores_NC[:, columns],
+            predicted_NC=run.predicted_NC[:, columns],
+            thresholds_NC=None,
+        )
+        for run in study.runs
     ]
 
 

@@ -1,7 +1,8 @@
 """The order of the stages.
 
-catalog → prepare → select → train ─┬→ predictions → evaluate → report
-                  finished models ──┘
+catalog → prepare → select → train ─┐
+                  finished models ──┼→ predictions → evaluate → report
+                  a file of scores ─┘
 """
 
 from collections.abc import Sequence
@@ -10,21 +11,23 @@ from typing import Literal
 
 import pandas as pd
 
+from cxr_ray.catalog.score_table import read_scores
 from cxr_ray.errors import InputError
+from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.finished.models import find_models
-from cxr_ray.finished.study import Evaluation
 from cxr_ray.migration import Migration
 from cxr_ray.report.cautions import cautions
 from cxr_ray.report.terminal import Terminal
-from cxr_ray.stages import catalog, report, score_source
+from cxr_ray.stages import catalog, given_scores, report, score_source
 from cxr_ray.stages.evaluate import evaluate_predictions
+from cxr_ray.stages.external_test import apply_models, study_for_models
 from cxr_ray.stages.preparing.stage import prepare
-from cxr_ray.stages.score import score, study_for_models
 from cxr_ray.stages.select import select
 from cxr_ray.stages.session import study_session
-from cxr_ray.stages.training.stage import store_cautions, train
+from cxr_ray.stages.training.amending import store_cautions
+from cxr_ray.stages.training.stage import train
 from cxr_ray.storage.folder import Folder
-from cxr_ray.storage.paths import AnyPath, PathLike, as_path
+from cxr_ray.storage.paths import AnyPath, PathLike, absolute, as_path
 from cxr_ray.study.old_formats import stored_defaults, with_train_settings
 from cxr_ray.study.run_folder import RunFolder, claim_folder
 from cxr_ray.study.study_file import StudySource, load_study
@@ -112,9 +115,44 @@ def evaluate(
             settings, None, folder, address, terminal, {"the model": models.paths[0]}
         ) as context:
             prepared = prepare(context, images, models)
-            score(context, prepared, models)
+            apply_models(context, prepared, models)
             evaluation = evaluate_predictions(context, prepared)
             source = score_source.from_finished_models(context, prepared, models)
+            report.write_report(context, prepared, evaluation, source)
+            return _result(root, evaluation)
+
+
+def score(
+    scores: PathLike,
+    study: StudySource,
+    out: PathLike,
+    *,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    update: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Give any model's scores the metrics, the audit and the report. Nothing is trained.
+
+    `scores` is a table with a column `path` and a column for each class, on any scale.
+    """
+    terminal = Terminal(quiet)
+    given = load_study(study, overrides)
+    listed = catalog.catalog_with_notes(given_scores.without_training(given), terminal)
+    table = read_scores(as_path(absolute(scores)), listed.study, listed.images, given.task.classes)
+    settings, images = given_scores.restrict_to_scores(listed, table)
+    catalog.require_testable(settings, images)
+
+    with claim_folder(out) as root:
+        folder = RunFolder(root, update, terminal.note)
+        folder.require_no_training("score")
+        folder.record_settings(settings)
+        Migration(folder)
+        with study_session(settings, None, folder, address, terminal) as context:
+            prepared = prepare(context, images, has_scores=True)
+            has_validation = given_scores.store_predictions(context, prepared, table)
+            evaluation = evaluate_predictions(context, prepared)
+            source = score_source.from_given_scores(context, prepared, table, has_validation)
             report.write_report(context, prepared, evaluation, source)
             return _result(root, evaluation)
 

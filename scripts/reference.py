@@ -25,6 +25,7 @@ PAGES = {
     "select": "[Selection](method.md#selection)",
     "split": "[Splits](method.md#splits)",
     "train": "[Training](method.md#training)",
+    "evaluation": "[Clinical questions](clinical.md)",
     "audit": "[The audit](audit.md)",
     "resources": "[Placement](cluster.md#placement)",
     "tune": "[Searching](tuning.md)",

@@ -12,6 +12,7 @@ from test_patients import table
 from cxr_ray.catalog.listing import used_images
 from cxr_ray.report import methods
 from cxr_ray.report.cautions import cautions
+from cxr_ray.report.overview import make_overview
 from cxr_ray.report.verdict import NO_SHORTCUT, make_verdict, warn_of_split_by_image
 
 SEARCHED = "split.searched=[s/0, s/1]"
@@ -62,6 +63,12 @@ METHODS_CLAIMS = [
     ("the lowest validation loss.", [], ["within sources"]),
     ("Probabilities were calibrated", [], ["uncalibrated"]),
     ("Youden", [], ["task.kind=multiclass"]),
+    ("Youden", [], ["evaluation.sensitivity=0.9"]),
+    ("validation images for a sensitivity of 90%", ["evaluation.sensitivity=0.9"], []),
+    ("for a specificity of 97.5%", ["evaluation.specificity=0.975"], []),
+    ("fixed in advance", ["evaluation.threshold=0.5"], ["evaluation.sensitivity=0.5"]),
+    ("Each patient counted as one case", ["evaluation.unit=patient"], []),
+    ("Only 50.0% of the patients", ["split.train_share=0.5"], []),
     ("chosen by a search", [SEARCHED], []),
     ("Metrics were computed", [], ["split.kind=all"]),
     ("resamplings of the test patients.", [], ["no ids"]),
@@ -161,8 +168,8 @@ VERDICT_CLAIMS = [
     ("does not clearly beat what is known", "reads the border", "good"),
     ("could not be tested", "rare", "good"),
     ("cautions from their own study", "inherited", "good"),
-    ("The mean AUROC is 0.9", "good", "two hospitals, no skill"),
-    ("there is no mean", "two hospitals, no skill", "good"),
+    ("The AUROC for A is 0.9", "good", "two hospitals, no skill"),
+    ("No AUROC can be given", "two hospitals, no skill", "good"),
     ("not clearly better than guessing", "guessing", "good"),
     ("less well in one subgroup (sex: F)", "worse for women", "good"),
     ("All test images of x have A", "only positives", "good"),
@@ -193,3 +200,24 @@ def test_the_headline_warns_of_any_split_by_image(tmp_path, changes):
     study, images = plain_study(tmp_path / "s", changes)
     verdict = warn_of_split_by_image(verdict_of("good")[0], study, used_images(images))
     assert verdict.headline.startswith("The split is by image") == verdict.alarming == bool(changes)
+
+
+# A claim, the changes that make it true, and those that make it false.
+OVERVIEW_CLAIMS = [
+    ("No patient was in both training and test", [], ["some ids"]),
+    ("No patient was in both training and test", [], ["split.protocol=paper"]),
+    ("No patient was in both training and test", [], ["from a file"]),
+    ("5-fold cross-validation", [], ["a split"]),
+    ("No hospital was held out", ["two sources"], ["two sources", HOLD_OUT]),
+    ("trained only on the other sites", ["two sources", "split.kind=site"], ["two sources"]),
+    ("was trained for this study", [], ["from a file"]),
+    ("cannot check", ["from a file"], []),
+]
+
+
+@pytest.mark.parametrize(("claim", "true_with", "false_with"), OVERVIEW_CLAIMS)
+def test_a_claim_of_the_first_screen_goes_when_it_is_false(tmp_path, claim, true_with, false_with):
+    for changes, is_true in ((true_with, True), (false_with, False)):
+        study, images = plain_study(tmp_path / str(is_true), changes)
+        origin = "file" if "from a file" in changes else "training"
+        assert (claim in " ".join(make_overview(study, used_images(images), origin))) == is_true

@@ -80,7 +80,7 @@ def test_neither_repeats_nor_more_films_are_new_patients():
     runs, groups = noisy_runs(0), np.arange(120)
     once = auroc(runs, groups)[["ci_low", "ci_high"]]
     np.testing.assert_allclose(auroc(runs * 10, groups)[["ci_low", "ci_high"]], once)
-    films = [Predictions(r.run_id, *(np.repeat(a, 5, axis=0) for a in r[1:])) for r in runs]
+    films = [Predictions(r.run_id, *(np.repeat(a, 5, axis=0) for a in r[1:5])) for r in runs]
     np.testing.assert_allclose(auroc(films, groups)[["ci_low", "ci_high"]], once)
 
 
@@ -146,7 +146,7 @@ def test_a_test_set_of_positives_alone_still_has_a_recall():
     metrics = summarise([run], BootstrapSamples.draw([run], np.arange(120)), "A").metrics.dropna(
         subset="mean"
     )
-    assert set(metrics["metric"]) == {"recall"}
+    assert set(metrics["metric"]) == {"recall", "sensitivity"}
     assert metrics["mean"].iloc[0] == pytest.approx(run.predicted_NC.mean())
 
 

@@ -80,7 +80,7 @@ def test_the_run_folder_has_the_promised_files_and_columns(finished):
     assert set(predictions) > {"repeat", "fold", "seed", "image_id", "class", "label", "score"}
     metrics = pd.read_csv(finished / "metrics.csv")
     assert list(metrics)[:6] == ["class", "metric", "mean", "std", "ci_low", "ci_high"]
-    assert len(metrics) == (5 + 1) * 11
+    assert len(metrics) == (5 + 1) * 15
     assert len(stamps(finished / "models")) == 2
     assert not stamps(finished / ".cxr-ray", "*.safetensors")
 
@@ -150,7 +150,7 @@ def test_the_report_keeps_text_as_text_and_claims_no_split_by_patient(finished):
     page = (finished / "report.html").read_text()
     assert "<b>" not in page and "=&lt;b&gt;" in page
     assert "have no patient id" in page and "by patient" not in page
-    assert "the threshold of 0.5 removed 0.0" in page
+    assert "the threshold of 0.5 removed 0." in page
     assert "http" not in page.replace("http-equiv", "").split("base64,")[0]
 
 

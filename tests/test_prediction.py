@@ -297,7 +297,8 @@ def test_evaluate_takes_a_hospital_with_one_label_and_nothing_on_the_other_class
     }
     result = cxr_ray.evaluate(finished, study | {"sources": {"cases": cases}}, tmp_path)
     defined = result.metrics.dropna(subset="mean")[["class", "metric"]]
-    assert defined.to_numpy().tolist() == [["Mass", "recall"], ["mean", "recall"]]
+    assert set(defined["class"]) == {"Mass", "mean"}
+    assert set(defined["metric"]) == {"recall", "sensitivity"}
     assert "All test images of cases have Mass" in (tmp_path / "report.html").read_text()
 
 
@@ -343,7 +344,10 @@ def test_a_held_out_source_does_not_hide_a_shortcut_in_training(finished, ward, 
     )
     result = cxr_ray.run(study, tmp_path / "out")
     assert result.audit["confounded"].all()
-    assert set(result.metrics.dropna(subset="mean")["metric"]) == {"recall_pooled"}
+    assert set(result.metrics.dropna(subset="mean")["metric"]) == {
+        "recall_pooled",
+        "sensitivity_pooled",
+    }
     assert "source alone predicts it (AUROC 1.00)" in cxr_ray.load_model(result.folder).cautions[0]
     (file,) = result.folder.glob("models/*")
     assert "is confounded" in cxr_ray.load_model(file).cautions[0]

@@ -84,7 +84,7 @@ def test_a_probe_study_learns_is_audited_and_says_what_it_did(probe_run):
     )
     report = (probe_run / "report.html").read_text()
     assert "linear probe was fitted" in report and "epoch" not in report
-    assert "Heat map" in (probe_run / "cases.html").read_text()
+    assert "Labels to review" in (probe_run / "cases.html").read_text()
 
 
 def test_a_probe_is_evaluated_on_other_images(probe_run, probe_study, tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from xml.etree import ElementTree
 
 import cv2
 import pandas as pd
@@ -14,6 +15,7 @@ import cxr_ray
 pytestmark = pytest.mark.usefixtures("one_ray")
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = "=<img src=x onerror=alert(1)>"
+SECTIONS = ["Results", "Subgroups", "Audit", "Data", "Methods", "Reporting"]
 SECRET = "Mrs-Secret"
 
 
@@ -85,7 +87,7 @@ def test_the_mark_is_caught_in_the_tables_the_terminal_and_the_model(finished, s
 def test_no_cell_of_any_table_starts_a_formula(finished):
     tables = list(finished.glob("*.csv"))
     cells = {cell for table in tables for row in read_rows(table) for cell in row.values()}
-    assert len(tables) == 7 and f"'{HOSTILE}" in cells
+    assert len(tables) == 10 and f"'{HOSTILE}" in cells
     assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
 
 
@@ -93,11 +95,27 @@ def test_the_verdict_comes_first_and_every_picture_shows(browser, finished):
     page = opened(browser, finished)
     headings = page.locator("h2").all_inner_texts()
     assert headings[0] == f"The model is not shown to use the lungs for {HOSTILE}."
-    assert headings[1:] == ["Results", "Audit", "Data", "Methods"]
-    assert page.locator("#verdict").bounding_box()["y"] < 300
-    assert kinds_of_images(page) == {"ROC", "Reliability", "Similarities", "Training"}
-    cases = {"Found", "Missed", "False", "Heat", "Nearest", "Before", "After", "Kept", "Not"}
-    assert kinds_of_images(opened(browser, finished, file="cases.html")) >= cases
+    assert [re.match(r"\w+", heading)[0] for heading in headings[1:]] == SECTIONS
+    assert page.locator("#verdict").bounding_box()["y"] < 500
+    assert kinds_of_images(page) == {
+        "ROC",
+        "Reliability",
+        "Decision",
+        "Flow",
+        "Similarities",
+        "Training",
+    }
+    cases = {"Found", "Missed", "False", "Nearest", "1", "Before", "After", "Kept", "Not"}
+    shown = kinds_of_images(opened(browser, finished, file="cases.html"))
+    assert shown >= cases
+    assert "Heat" not in shown  # At 32 pixels, a heat map would be one wash of colour.
+
+
+def test_each_plot_is_saved_as_svg_in_which_a_users_text_stays_text(browser, finished):
+    files = list((finished / "figures").iterdir())
+    assert len(files) == opened(browser, finished).locator("img").count()
+    texts = {x.text for file in files for x in ElementTree.parse(file).findall(".//{*}text")}
+    assert HOSTILE in texts and SECRET not in str(texts)
 
 
 def kinds_of_images(page):
@@ -115,7 +133,7 @@ def test_a_wrong_cases_neighbour_is_one_that_its_model_was_trained_on(browser, f
         opened(browser, finished, file="cases.html").locator(".strip:has(img[alt^=Nearest])").all()
     )
     assert strips
-    for case, _, neighbour in (strip.locator("small").all_text_contents() for strip in strips):
+    for case, neighbour in (strip.locator("small").all_text_contents() for strip in strips):
         assert (fold_of[case], neighbour) in trained
 
 

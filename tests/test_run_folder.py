@@ -118,7 +118,7 @@ def test_a_corrected_metric_and_report_reach_a_finished_folder(run, plain_study,
 
     monkeypatch.setattr(evaluate, "EVALUATE", dataclasses.replace(evaluate.EVALUATE, version=99))
     cxr_ray.run(plain_study, run)
-    assert pd.read_csv(run / "metrics.csv")["mean"].max() <= 0.5
+    assert pd.read_csv(run / "metrics.csv").query("metric == 'auroc'")["mean"].max() <= 0.5
     changed = {name for name, time in results(run).items() if time != before[name]}
     assert "report.html" in changed and not changed & {MODEL, "predictions.parquet"}
 

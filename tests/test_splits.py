@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cxr_ray import InputError
-from cxr_ray.cohort.cohort import Cohort, Role
+from cxr_ray.cohort.cohort import USED_ROLES, Cohort, Role
 from cxr_ray.cohort.duplicates import join_names
 from cxr_ray.cohort.splits import make_folds, require_enough_groups
 from cxr_ray.study.settings import SelectSettings, SplitSettings
@@ -44,7 +44,7 @@ def test_no_group_has_two_roles_and_each_image_is_tested_once(seed, patients, fo
     require_enough_groups(cohort, split)
     made = list(make_folds(cohort, embeddings_of(cohort), split, SMALL_BUCKETS))
     for fold in made:
-        groups = [set(cohort.groups_N[fold.roles_N == role]) for role in Role]
+        groups = [set(cohort.groups_N[fold.roles_N == role]) for role in USED_ROLES]
         assert all(groups)
         assert sum(map(len, groups)) == len(set(cohort.groups_N))
         assert (fold.roles_N[fold.selection.selected_N] == Role.train).all()
@@ -66,7 +66,7 @@ def test_every_role_has_its_share_of_images_findings_and_sources(seed):
     cohort = random_cohort(seed, 3000)
     columns = np.column_stack([cohort.labels_NC == 1, cohort.sources_N, np.ones(len(cohort))])
     for fold in make_folds(cohort, None, SplitSettings(seed=seed), SelectSettings()):
-        for role, share in zip(Role, (0.7, 0.1, 0.2), strict=True):
+        for role, share in zip(USED_ROLES, (0.7, 0.1, 0.2), strict=True):
             shares = columns[fold.roles_N == role].sum(axis=0) / columns.sum(axis=0)
             np.testing.assert_allclose(shares, share, atol=0.015)
 

@@ -100,7 +100,8 @@ def test_a_study_goes_on_without_training_and_gets_todays_metrics(
     else:  # Its files hold the audit's cautions, which may be newer.
         assert weights_of(run) == weights_of(STORED / f"format{version}/run")
     assert (run / "metrics.csv").exists() and not (run / "previous").exists()
-    pd.testing.assert_frame_equal(pd.read_parquet(run / "predictions.parquet"), predictions)
+    with_old_columns = pd.read_parquet(run / "predictions.parquet", columns=list(predictions))
+    pd.testing.assert_frame_equal(with_old_columns, predictions)
     assert_predicts_its_stored_scores(run)
     before = stamps(run)
     cxr_ray.run(study, run, overrides=settings)
@@ -110,3 +111,8 @@ def test_a_study_goes_on_without_training_and_gets_todays_metrics(
         cxr_ray.run(study, run, overrides=[*settings, "train.seeds=2"], update=True)
         assert models.items() < stamps(run / "models").items()
         assert cxr_ray.load_model(shutil.copytree(run / "models", tmp_path / "loose")).classes
+    if thresholds := cxr_ray.load_model(run).thresholds:
+        cxr_ray.run(study, run, overrides=[*settings, "evaluation.specificity=0.99"], update=True)
+        assert cxr_ray.load_model(run).thresholds != thresholds
+        assert weights_of(run) == weights_of(STORED / f"format{version}/run")
+        assert_predicts_its_stored_scores(run)

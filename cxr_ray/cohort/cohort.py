@@ -1,6 +1,6 @@
 """The images that a study uses, as arrays in one fixed order."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -12,6 +12,10 @@ class Role(IntEnum):
     train = 0
     val = 1
     test = 2
+    unused = 3  # It lies outside `split.train_share`.
+
+
+USED_ROLES = (Role.train, Role.val, Role.test)
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,14 @@ class Cohort:
     given_roles_N: np.ndarray  # the `Role` that the source gives, or -1
     sites_N: np.ndarray  # like `sources_N`, but sources with the same hospital's images are one
     never_tested_N: np.ndarray  # A search or the starting weights have seen the image's group.
+    site_folds_N: np.ndarray | None = None  # In a split by site, the fold that tests it, or -1.
 
     def __len__(self) -> int:
         return len(self.labels_NC)
 
     def subset(self, rows: np.ndarray) -> "Cohort":
-        return Cohort(*(getattr(self, field.name)[rows] for field in fields(self)))
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: x[rows] for name, x in arrays.items() if x is not None})
 
     @cached_property
     def primary_class_N(self) -> np.ndarray:
@@ -40,7 +46,8 @@ def site_numbers(images: pd.DataFrame) -> np.ndarray:
 
 
 def given_roles(images: pd.DataFrame) -> np.ndarray:
-    return np.array([Role.__members__.get(name, -1) for name in images["given_role"]], np.int8)
+    roles = {role.name: role for role in USED_ROLES}
+    return np.array([roles.get(name, -1) for name in images["given_role"]], np.int8)
 
 
 def rarest_finding(labels_NC: np.ndarray) -> np.ndarray:

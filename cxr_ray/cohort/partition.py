@@ -1,8 +1,10 @@
 """Stratified partitions of the images that never divide a group."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from cxr_ray.cohort.cohort import Cohort, Role
 
@@ -56,4 +58,24 @@ def with_validation(
         rows = np.flatnonzero(np.isin(cohort.groups_N, groups))
         parts = partition(strata(cohort)[rows], cohort.groups_N[rows], [1 - share, share], rng)
         roles_N[rows[parts == 1]] = Role.val
+    return roles_N
+
+
+def with_share_of_patients(
+    roles_N: np.ndarray, cohort: Cohort, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Keep a share of the training groups and of the validation groups, stratified by class.
+
+    With the same random numbers, a larger share keeps all the groups that a smaller one keeps.
+    """
+    roles_N = roles_N.copy()
+    for role in (Role.train, Role.val):
+        rows = np.flatnonzero(roles_N == role)
+        classes = pd.Series(cohort.primary_class_N[rows]).groupby(cohort.groups_N[rows]).min()
+        shuffled = classes.iloc[rng.permutation(len(classes))]
+        by_class = shuffled.groupby(shuffled)
+        place_in_class = (by_class.cumcount() + 0.5) / by_class.transform("size")
+        in_order = place_in_class.sort_values(kind="stable").index
+        dropped = in_order[max(2, math.ceil(share * len(in_order))) :]
+        roles_N[np.isin(cohort.groups_N, dropped)] = Role.unused
     return roles_N

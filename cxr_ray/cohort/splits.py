@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cxr_ray.cohort.cohort import Cohort, Role
-from cxr_ray.cohort.partition import partition, strata, with_validation
+from cxr_ray.cohort.partition import partition, strata, with_share_of_patients, with_validation
 from cxr_ray.cohort.selection import select_training_images
 from cxr_ray.cohort.varpedis import NO_BUCKET, Selection
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import SelectSettings, SplitSettings
 
 # Each use of chance has its own random stream, so that changing one setting redraws nothing else.
-FOLD_STREAM, VALIDATION_STREAM, SELECTION_STREAM, HOLDOUT_STREAM = range(4)
+FOLD_STREAM, VALIDATION_STREAM, SELECTION_STREAM, HOLDOUT_STREAM, SHARE_STREAM = range(5)
 ROLE_NAMES = pa.array([role.name for role in Role])
 
 
@@ -123,6 +123,11 @@ def _assign_roles(cohort: Cohort, split: SplitSettings) -> Iterator[tuple[int, i
         if split.kind == "folds":
             folds_N = fold_numbers(cohort, split, repeat)
             each_fold = [np.where(folds_N == n, Role.test, Role.train) for n in range(split.folds)]
+        elif split.kind == "site":
+            each_fold = [
+                np.where(cohort.site_folds_N == n, Role.test, Role.train)
+                for n in range(len(split.test))
+            ]
         elif split.is_given:
             each_fold = [cohort.given_roles_N]
         else:
@@ -130,7 +135,11 @@ def _assign_roles(cohort: Cohort, split: SplitSettings) -> Iterator[tuple[int, i
         for number, roles_N in enumerate(each_fold):
             roles_N = np.where(cohort.never_tested_N & (roles_N == Role.test), Role.train, roles_N)
             rng = np.random.default_rng([split.seed, VALIDATION_STREAM, repeat, number])
-            yield repeat, number, with_validation(roles_N, cohort, split.val, rng)
+            roles_N = with_validation(roles_N, cohort, split.val, rng)
+            if split.train_share:
+                rng = np.random.default_rng([split.seed, SHARE_STREAM, repeat, number])
+                roles_N = with_share_of_patients(roles_N, cohort, split.train_share, rng)
+            yield repeat, number, roles_N
 
 
 def _folds_as_in_the_paper(

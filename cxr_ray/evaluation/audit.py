@@ -14,6 +14,7 @@ from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.reliability import reliability
 from cxr_ray.evaluation.shortcut_features import PROBES, ShortcutFeatures
 from cxr_ray.evaluation.subgroups import subgroup_table, worst_subgroup
+from cxr_ray.evaluation.units import Units
 from cxr_ray.imaging.scaling import Box
 
 AUDIT_FILES = ("audit", "subgroups", "calibration")  # the names of `AuditTables`' fields as files
@@ -71,6 +72,7 @@ def audit(
     features: ShortcutFeatures,
     *,
     training: AuditedImages | None = None,
+    units: Units | None = None,
     multiclass: bool = False,
     split_by_image: bool = False,
     on_class: Callable[[], None] = lambda: None,
@@ -79,7 +81,11 @@ def audit(
 
     `training` is for a fixed split, whose test set may lack the shortcut that the model learned.
     After a split by image the model has seen its test patients, so beating a probe proves nothing.
+    The probes see single images, so the model meets them image by image. Its subgroups, its
+    calibration and the figure that a confounded class may report are by `units`, if given.
     """
+    cases = test._replace(runs=units.join_runs(test.runs, multiclass)) if units else test
+    attributes = units.common_attributes(features.subgroups) if units else features.subgroups
     parts = [test, training] if training else [test]
     found = [
         shortcuts.find_shortcuts([part.of_class(column) for part in parts], features)
@@ -104,14 +110,18 @@ def audit(
             details |= dict.fromkeys(MARK_BOX, details[MARK])
         lower_ends = {check: estimate.low for check, estimate in checks.items()}
         beats_probes = not shortcuts.unbeaten(lower_ends) and not split_by_image
+        if units:
+            model = cases.of_class(column)
+            matched_N = units.common_strata(matched_N)
         if is_confounded:
-            confounded_aurocs[name] = aurocs["within_source"] if beats_probes else None
+            within_site_RD = model.auroc(model.large_strata(matched_N))
+            confounded_aurocs[name] = within_site_RD if beats_probes else None
 
         calibration[name], calibration_error, brier_score = reliability(model)
         checks |= {"calibration_error": Estimate(calibration_error), "brier": Estimate(brier_score)}
         # A confounded class's subgroups count only matched pairs, or they repeat the shortcut.
         strata_N = matched_N if is_confounded else np.zeros_like(matched_N)
-        subgroups[name] = subgroup_table(model, features.subgroups, strata_N)
+        subgroups[name] = subgroup_table(model, attributes, strata_N)
         for figure in ("auroc", "miss_rate"):
             check = f"worst_group_{figure}"
             checks[check], details[check] = worst_subgroup(subgroups[name], figure)

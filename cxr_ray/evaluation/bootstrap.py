@@ -46,7 +46,23 @@ class Estimate(NamedTuple):
         """The mean over the runs that have a value, with its 95% interval."""
         means_D = mean_of_defined(values_RD)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return cls(float(means_D[0]), *np.nanpercentile(means_D[1:], [2.5, 97.5]).tolist())
+            low, high = np.nanpercentile(means_D[1:], [2.5, 97.5])
+        # With pseudo-counts, no sample reaches a proportion of exactly 0 or 1.
+        value = means_D[0]
+        return cls(float(value), float(np.minimum(low, value)), float(np.maximum(high, value)))
+
+
+def pseudo_counts(
+    runs: Sequence[Predictions], samples: BootstrapSamples, seed: int = 0
+) -> np.ndarray:
+    """What each run adds to the four cells of its 2 × 2 table, in each sample but sample 0.
+
+    If a model finds all 20 positives, it does so in every sample, and the interval would be 100% to
+    100%. A random half of a case in each cell, shared among the folds, gives Jeffreys' interval.
+    """
+    counts_4D = np.random.default_rng(seed).gamma(0.5, size=(4, samples.weights_GD.shape[1]))
+    counts_4D[:, 0] = 0
+    return counts_4D / len({run.run_id.fold for run in runs})
 
 
 def bootstrap_weights(groups: int, count: int = SAMPLE_COUNT, seed: int = 0) -> np.ndarray:

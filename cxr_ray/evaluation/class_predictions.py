@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cxr_ray.evaluation.bootstrap import BootstrapSamples
+from cxr_ray.evaluation.bootstrap import BootstrapSamples, pseudo_counts
 from cxr_ray.evaluation.metrics import THREADS, rank_scores, weighted_counts
 from cxr_ray.evaluation.predictions import Predictions
 
@@ -71,7 +71,11 @@ class ClassPredictions:
             wanted = mask_N[run.rows_N] & (labels >= 0)
             cells = (2 * labels + run.predicted_NC[:, self.column])[wanted]
             counts.append(weighted_counts(cells, 4, groups_N[run.rows_N[wanted]], weights_GD))
-        tn, fp, fn, tp = np.stack(counts, axis=1).astype(float)
+        counts_4RD = np.stack(counts, axis=1).astype(float)
+        has_label_2RD = counts_4RD.reshape(2, 2, *counts_4RD.shape[1:]).any(axis=1)
+        # Two subgroups that are compared need different pseudo-counts.
+        extra_4D = pseudo_counts(self.runs, self.samples, seed=int(np.flatnonzero(mask_N).sum()))
+        tn, fp, fn, tp = counts_4RD + extra_4D[:, None] * has_label_2RD.repeat(2, axis=0)
         return _ratio(fn, fn + tp), _ratio(fp, fp + tn)
 
     def _auroc_of_run(

@@ -16,8 +16,8 @@ from scipy.sparse import csr_array
 METRICS = {  # by their names in metrics.csv, with their titles in the report
     "auroc": "AUROC",
     "average_precision": "Average precision",
-    "precision": "Precision",
-    "recall": "Recall",
+    "precision": "PPV",
+    "recall": "Sensitivity",
     "specificity": "Specificity",
     "npv": "NPV",
     "sensitivity_at_90_specificity": "Sensitivity at 90% specificity",
@@ -25,6 +25,8 @@ METRICS = {  # by their names in metrics.csv, with their titles in the report
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
 }
+# metrics.csv has these two under their clinical names as well.
+CLINICAL_NAMES = {"recall": "sensitivity", "precision": "ppv"}
 ONE_LABEL_METRICS = ("recall", "specificity")  # The others need both positives and negatives.
 THREADS = 4  # Runs are measured in parallel, since the sparse products release the GIL.
 
@@ -43,11 +45,13 @@ def class_metrics(
     predicted_N: np.ndarray,
     groups_N: np.ndarray,
     weights_GD: np.ndarray,
+    pseudo_counts_4D: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """A row for each of `METRICS` and a column for each sample. It is NaN where undefined."""
     cells_N = 2 * positive_N + predicted_N
-    tn, fp, fn, tp = weighted_counts(cells_N, 4, groups_N, weights_GD).astype(float)
-    positives, negatives = tp + fn, tn + fp
+    counts_4D = weighted_counts(cells_N, 4, groups_N, weights_GD).astype(float)
+    negatives, positives = counts_4D.reshape(2, 2, -1).sum(axis=1)
+    tn, fp, fn, tp = counts_4D + pseudo_counts_4D
     ranking = rank_scores(positive_N, scores_N, groups_N, weights_GD)
     true_LD = _cumsum_in_place(ranking.positives_at_LD.copy())
     false_LD = ranking.negatives_at_or_above_LD
@@ -55,18 +59,20 @@ def class_metrics(
     is_90_specific_LD = false_LD <= (negatives // 10).astype(np.float32)
 
     with np.errstate(divide="ignore", invalid="ignore"):
+        sensitivity = np.where(positives > 0, tp / (tp + fn), np.nan)
+        specificity = np.where(negatives > 0, tn / (tn + fp), np.nan)
         values = {
             "auroc": 1 - ranking.misordered_pairs_D / (positives * negatives),
             "average_precision": weighted_precisions_LD.sum(axis=0, dtype=float) / positives,
             # A run that predicts no positive gets 0, or else the worst runs would drop out.
-            "precision": tp / np.maximum(tp + fp, 1),
-            "recall": tp / positives,
-            "specificity": tn / negatives,
-            "npv": tn / np.maximum(tn + fn, 1),
+            "precision": np.nan_to_num(tp / (tp + fp)),
+            "recall": sensitivity,
+            "specificity": specificity,
+            "npv": np.nan_to_num(tn / (tn + fn)),
             "sensitivity_at_90_specificity": (true_LD * is_90_specific_LD).max(axis=0) / positives,
             "f1": 2 * tp / (2 * tp + fp + fn),
-            "accuracy": (tp + tn) / (positives + negatives),
-            "balanced_accuracy": (tp / positives + tn / negatives) / 2,
+            "accuracy": (tp + tn) / (tp + tn + fp + fn),
+            "balanced_accuracy": (sensitivity + specificity) / 2,
         }
     is_defined_MD = np.isin(list(METRICS), ONE_LABEL_METRICS)[:, None] | (positives * negatives > 0)
     return np.where(is_defined_MD, [values[name] for name in METRICS], np.nan)

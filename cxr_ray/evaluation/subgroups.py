@@ -5,7 +5,7 @@ import pandas as pd
 
 from cxr_ray.catalog.attributes import attribute_columns
 from cxr_ray.catalog.filters import as_numbers
-from cxr_ray.evaluation.bootstrap import Estimate
+from cxr_ray.evaluation.bootstrap import Estimate, mean_of_defined
 from cxr_ray.evaluation.class_predictions import EXCLUDED, MIN_GROUPS, ClassPredictions, LabelCounts
 
 AGE_BANDS = {"under 18": 0, "18–39": 18, "40–59": 40, "60–79": 60, "80 and over": 80}
@@ -20,6 +20,8 @@ COLUMN_TYPES = {
     **dict.fromkeys(LabelCounts._fields, int),
     **{figure + suffix: float for figure in FIGURES for suffix in ("", "_low", "_high")},
     "judged": bool,
+    "reference": object,  # the attribute's largest subgroup. A gap is this subgroup less that one.
+    **{f"{figure}_gap{suffix}": float for figure in FIGURES for suffix in ("", "_low", "_high")},
 }
 
 
@@ -60,16 +62,25 @@ def subgroup_table(
         is_divided_N = (model.labels_N >= 0) & ~always_included_N
         if values[is_divided_N].isna().all():
             continue
-        for value in (*_sorted_values(values), None):
-            mask_N = (values.isna() if value is None else values == value).to_numpy()
-            if not (mask_N & is_divided_N).any():
-                continue
-            mask_N = mask_N | always_included_N
-            own_strata_N = np.where(mask_N, strata_N, EXCLUDED)
+        masks: dict[str | None, np.ndarray]
+        masks = {value: (values == value).to_numpy() for value in _sorted_values(values)}
+        largest = max(masks, key=lambda value: (masks[value] & is_divided_N).sum())
+        masks[None] = values.isna().to_numpy()
+        masks = {
+            value: mask_N | always_included_N
+            for value, mask_N in masks.items()
+            if (mask_N & is_divided_N).any()
+        }
+        figures = {value: _figures(model, mask_N, strata_N) for value, mask_N in masks.items()}
+        for value, mask_N in masks.items():
             row = [attribute, value or UNKNOWN, *model.counts(mask_N)]
-            for figure_RD in (model.auroc(own_strata_N), *model.error_rates(mask_N)):
-                row += Estimate.from_samples(figure_RD)
-            rows.append([*row, (model.large_strata(own_strata_N) != EXCLUDED).any()])
+            for figure_D in figures[value]:
+                row += Estimate.from_samples(figure_D[None])
+            is_judged = (model.large_strata(np.where(mask_N, strata_N, EXCLUDED)) != EXCLUDED).any()
+            row += [is_judged, largest]
+            for gap_D in figures[value] - figures[largest]:
+                row += Estimate() if value == largest else Estimate.from_samples(gap_D[None])
+            rows.append(row)
     return pd.DataFrame(rows, columns=list(COLUMN_TYPES)).astype(COLUMN_TYPES)
 
 
@@ -91,6 +102,12 @@ def quantile_bands(values: pd.Series, count: int) -> pd.Series:
     ends = zip(bands.transform("min"), bands.transform("max"), strict=True)
     names = pd.Series([f"{low:g}–{high:g}" for low, high in ends], values.index, object)
     return names.where(values.notna())
+
+
+def _figures(model: ClassPredictions, mask_N: np.ndarray, strata_N: np.ndarray) -> np.ndarray:
+    """Each of `FIGURES` in one subgroup, as the mean over the runs, for each sample."""
+    auroc_RD = model.auroc(np.where(mask_N, strata_N, EXCLUDED))
+    return mean_of_defined(np.array([auroc_RD, *model.error_rates(mask_N)]), axis=1)
 
 
 def _sorted_values(values: pd.Series) -> list[str]:

@@ -13,8 +13,10 @@ from cxr_ray.evaluation.bootstrap import (
     Estimate,
     fill_undefined_samples,
     mean_of_defined,
+    pseudo_counts,
 )
 from cxr_ray.evaluation.metrics import (
+    CLINICAL_NAMES,
     METRICS,
     ONE_LABEL_METRICS,
     THREADS,
@@ -22,6 +24,7 @@ from cxr_ray.evaluation.metrics import (
     weighted_counts,
 )
 from cxr_ray.evaluation.predictions import Predictions, RunId, mean_over_seeds
+from cxr_ray.evaluation.reliability import CALIBRATION_METRICS, calibration_metrics
 
 MEAN = "mean"  # the name of the class that averages all the others
 TOP1 = "top1_accuracy"
@@ -29,6 +32,7 @@ POOLED = "_pooled"  # It ends the name of a metric that ignores what the audit f
 # These end in MEAN_OF_SEEDS too, in a study with several seeds. They need no threshold.
 RANKING_METRICS = ("auroc", "average_precision")
 MEAN_OF_SEEDS = "_mean_of_seeds"
+AT_PREVALENCE = "_at_prevalence"  # It ends the names of PPV and NPV at `evaluation.prevalence`.
 COLUMNS = ["class", "metric", "mean", "std", "ci_low", "ci_high", "runs", "classes", "note"]
 RUN_COLUMNS = [*RunId._fields, "class", "metric", "value", "classes"]
 Confounded = Mapping[str, np.ndarray | None]  # as the audit gives it
@@ -49,10 +53,15 @@ def summarise(
     *,
     multiclass: bool = False,
     confounded: Confounded | None = None,
+    prevalence_C: Sequence[float | None] = (),
     on_run: Callable[[], None] = lambda: None,
 ) -> MetricTables:
     """`confounded` is None if the study has no audit."""
     by_metric = _measure(runs, samples, on_run)
+    by_metric |= {clinical: by_metric[name] for name, clinical in CLINICAL_NAMES.items()}
+    across_folds = calibration_metrics(runs, samples)
+    if any(prevalence_C):
+        across_folds |= _predictive_values(by_metric, np.array(prevalence_C, float)[:, None])
     if confounded is not None:
         by_metric = _withhold_confounded(by_metric, classes, confounded)
     rows, run_rows = [], []
@@ -83,15 +92,15 @@ def summarise(
         top1_RD = np.stack([_top1_accuracy(run, samples) for run in runs])
         add_rows(MEAN, TOP1 + POOLED if confounded else TOP1, top1_RD, "|".join(classes))
     if len(averaged := mean_over_seeds(runs)) < len(runs):
-        # These pool all sites, so a confounded class gets no figure.
-        is_confounded_C1 = np.array([[name in (confounded or {})] for name in classes])
         of_seeds = _measure(averaged, samples, lambda: None)
-        for metric in RANKING_METRICS:
-            values_RCD = np.where(is_confounded_C1, np.nan, of_seeds[metric])
-            for name, values_RD in zip(classes, values_RCD.swapaxes(0, 1), strict=True):
-                estimate = Estimate.from_samples(values_RD)
-                add_row(name, metric + MEAN_OF_SEEDS, values_RD[:, 0], estimate, None)
-            add_row(MEAN, metric + MEAN_OF_SEEDS, *_mean_over_classes(values_RCD, classes))
+        across_folds |= {name + MEAN_OF_SEEDS: of_seeds[name] for name in RANKING_METRICS}
+    # These have no value for a single run. They pool all sites, so a confounded class gets none.
+    is_confounded_C1 = np.array([[name in (confounded or {})] for name in classes])
+    for metric, pooled_RCD in across_folds.items():
+        values_RCD = np.where(is_confounded_C1, np.nan, pooled_RCD)
+        for name, values_RD in zip(classes, values_RCD.swapaxes(0, 1), strict=True):
+            add_row(name, metric, values_RD[:, 0], Estimate.from_samples(values_RD), None)
+        add_row(MEAN, metric, *_mean_over_classes(values_RCD, classes))
     by_run = pd.DataFrame(run_rows, columns=RUN_COLUMNS).sort_values(
         list(RunId._fields), kind="stable"
     )
@@ -102,6 +111,7 @@ def _measure(
     runs: Sequence[Predictions], samples: BootstrapSamples, on_run: Callable[[], None]
 ) -> dict[str, np.ndarray]:
     """Each metric's values, by run, class and sample."""
+    pseudo_counts_4D = pseudo_counts(runs, samples)
 
     def measure_run(run: Predictions) -> np.ndarray:
         by_class = []
@@ -111,7 +121,7 @@ def _measure(
             known = labels >= 0
             groups = samples.groups_N[run.rows_N[known]]
             arrays = (labels[known] == 1, scores[known], predicted[known], groups)
-            by_class.append(class_metrics(*arrays, samples.weights_GD))
+            by_class.append(class_metrics(*arrays, samples.weights_GD, pseudo_counts_4D))
         on_run()
         return np.stack(by_class)
 
@@ -124,6 +134,20 @@ def _measure(
     for metric in ONE_LABEL_METRICS:
         by_metric[metric][has_one_label_RCD & has_both_in_some_run_C1] = np.nan
     return by_metric
+
+
+def _predictive_values(
+    by_metric: Mapping[str, np.ndarray], prevalence_C1: np.ndarray
+) -> dict[str, np.ndarray]:
+    """PPV and NPV by Bayes' rule, from the mean sensitivity and specificity of all the runs."""
+    sensitivity_1CD = mean_of_defined(by_metric["recall"])[None]
+    specificity_1CD = mean_of_defined(by_metric["specificity"])[None]
+    tp = sensitivity_1CD * prevalence_C1
+    fn = prevalence_C1 - tp
+    tn = specificity_1CD * (1 - prevalence_C1)
+    fp = 1 - prevalence_C1 - tn
+    with np.errstate(invalid="ignore"):
+        return {"ppv" + AT_PREVALENCE: tp / (tp + fp), "npv" + AT_PREVALENCE: tn / (tn + fn)}
 
 
 def _withhold_confounded(
@@ -143,7 +167,7 @@ def _audit_note(name: str, metric: str, confounded: Confounded) -> str | None:
         return "confounded" if confounded and name in (*confounded, MEAN) else None
     if name not in confounded:
         return None
-    if metric.endswith(MEAN_OF_SEEDS):
+    if metric.endswith((MEAN_OF_SEEDS, AT_PREVALENCE, *CALIBRATION_METRICS)):
         return "confounded"
     if confounded[name] is None:
         return "confounded: not shown to use the lungs"

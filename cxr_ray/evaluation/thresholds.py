@@ -1,11 +1,15 @@
 """From probabilities to decisions, by thresholds that come from the validation images."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cxr_ray.catalog.task import has_both_labels
+from cxr_ray.study.settings import EvaluationSettings
+
+Thresholds = Sequence[float] | np.ndarray | None  # for each class, or for each image and class
 
 
 class RocCurve(NamedTuple):
@@ -25,13 +29,13 @@ def roc_curve(labels_N: np.ndarray, scores_N: np.ndarray) -> RocCurve:
 
 
 def choose_thresholds(
-    labels_NC: np.ndarray, scores_NC: np.ndarray, prevalence_C: np.ndarray
+    labels_NC: np.ndarray, scores_NC: np.ndarray, defaults_C: np.ndarray
 ) -> list[float]:
     """For each class, the threshold with the best balanced accuracy (Youden's index).
 
-    If the labels cannot tell, it is the training prevalence, which is best for a calibrated model.
+    If the labels cannot tell, it is the default. For a calibrated model, the prevalence is best.
     """
-    thresholds = [float(prevalence) for prevalence in prevalence_C]
+    thresholds = [float(default) for default in defaults_C]
     for column in np.flatnonzero(has_both_labels(labels_NC)):
         known = labels_NC[:, column] >= 0
         labels_N, scores_N = labels_NC[known, column], scores_NC[known, column]
@@ -42,9 +46,47 @@ def choose_thresholds(
     return thresholds
 
 
-def decide(
-    scores_NC: np.ndarray, thresholds: Sequence[float] | None, multiclass: bool
-) -> np.ndarray:
+def thresholds_for_targets(
+    settings: EvaluationSettings,
+    classes: Sequence[str],
+    labels_NC: np.ndarray,
+    scores_NC: np.ndarray,
+    defaults: Sequence[float],
+) -> list[float]:
+    """The thresholds that the study asks for, from validation labels and scores.
+
+    A class keeps its default if the study has no rule for it, or if no case has the needed label.
+    """
+    thresholds = list(defaults)
+    for column, name in enumerate(classes):
+        positives = scores_NC[labels_NC[:, column] == 1, column]
+        negatives = scores_NC[labels_NC[:, column] == 0, column]
+        if (fixed := settings.value("threshold", name)) is not None:
+            thresholds[column] = fixed
+        elif (sensitivity := settings.value("sensitivity", name)) and len(positives):
+            thresholds[column] = _lower_bound(positives, sensitivity)
+        elif (specificity := settings.value("specificity", name)) and len(negatives):
+            # A score at the threshold is predicted positive, so it must lie just above this one.
+            thresholds[column] = math.nextafter(-_lower_bound(-negatives, specificity), math.inf)
+    return thresholds
+
+
+def cases_needed_for(target: float) -> int:
+    """With fewer validation cases, even the most lenient threshold falls short of the target."""
+    return math.ceil(round(target / (1 - target), 9))
+
+
+def _lower_bound(scores_N: np.ndarray, share: float) -> float:
+    """The highest of the scores that a new score reaches with a probability of at least `share`.
+
+    A new score falls below the k-th lowest of n with a probability of k / (n + 1). The plain
+    quantile would meet the target on these cases, but on average miss it on new ones.
+    """
+    k = math.floor(round((len(scores_N) + 1) * (1 - share), 9))
+    return float(np.sort(scores_N)[max(k, 1) - 1])
+
+
+def decide(scores_NC: np.ndarray, thresholds: Thresholds, multiclass: bool) -> np.ndarray:
     """Each finding by its threshold, or else the one class that is likeliest.
 
     A multi-class run has thresholds only if its loss was weighted. Dividing by them weighs its
@@ -52,5 +94,6 @@ def decide(
     """
     if not multiclass:
         return scores_NC >= np.array(thresholds)
-    likeliest_N1 = (scores_NC / np.array(thresholds or 1)).argmax(axis=1, keepdims=True)
+    weighted_NC = scores_NC if thresholds is None else scores_NC / np.array(thresholds)
+    likeliest_N1 = weighted_NC.argmax(axis=1, keepdims=True)
     return likeliest_N1 == np.arange(scores_NC.shape[1])

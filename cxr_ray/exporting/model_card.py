@@ -21,7 +21,8 @@ def model_card(models: TrainedModels) -> str:
 
 def _gather_evidence(finished: FinishedStudy) -> StudyEvidence:
     study = finished.study
-    metrics, _, audit = finished.evaluation()
+    evaluation = finished.evaluation()
+    metrics, audit = evaluation.metrics, evaluation.audit
     if metrics is None:
         raise InputError(f"{finished.files.path} lacks its figures; `cxr-ray run` finishes it")
     images = finished.images()

@@ -1,23 +1,17 @@
 """The settings and tables of a finished run folder, of any format. Nothing here changes a file."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 import pandas as pd
 
 from cxr_ray.catalog.images_file import images_from_arrow
 from cxr_ray.errors import InputError
 from cxr_ray.evaluation.audit import AUDIT_FILES, AuditTables
+from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.tables import from_parquet
 from cxr_ray.study import layout
 from cxr_ray.study.old_formats import stored_study, upgrade_audit, upgrade_run
-
-
-class Evaluation(NamedTuple):
-    metrics: pd.DataFrame
-    fold_metrics: pd.DataFrame | None  # A folder of format 1 has it only as CSV.
-    audit: AuditTables | None
 
 
 def typed_table_file(name: str) -> str:
@@ -28,13 +22,13 @@ def typed_table_file(name: str) -> str:
 def read_evaluation(read: Callable[[str], bytes | None]) -> Evaluation:
     """`read` gives the content of one of the stage's files, or None if it has no such file."""
     tables = {}
-    for name in ("metrics", "fold_metrics", *AUDIT_FILES):
+    for name in {*Evaluation._fields, *AUDIT_FILES}:
         if data := read(typed_table_file(name)):
             tables[name] = from_parquet(data).to_pandas()
     if "audit" in tables:
         tables["audit"] = upgrade_audit(tables["audit"])
     audit = AuditTables(*map(tables.get, AUDIT_FILES)) if "audit" in tables else None
-    return Evaluation(tables.get("metrics"), tables.get("fold_metrics"), audit)
+    return Evaluation(*map(tables.get, Evaluation._fields))._replace(audit=audit)
 
 
 class FinishedStudy:
@@ -44,6 +38,7 @@ class FinishedStudy:
             raise InputError(f"{files.path} is no finished run folder; `cxr-ray run` finishes one")
         self.files = files
         self.study = stored_study(manifests["settings"])
+        self.has_given_scores = manifests["train"].get("given_scores", False)  # by `cxr-ray score`
         self.runs = list(map(upgrade_run, layout.run_manifests(manifests).values()))
 
     def read(self, stage: str, file: str) -> bytes:

@@ -1,11 +1,13 @@
 """`cxr_ray.load_model`: a study's models as one object that predicts for image files."""
 
+import math
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import compress
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cxr_ray.errors import InputError
 from cxr_ray.evaluation.thresholds import decide
 from cxr_ray.finished.batches import PredictionWorker, from_heat_column, predict_batch
 from cxr_ray.finished.models import TrainedModels, find_models, stored_preprocessing
@@ -58,12 +61,26 @@ class Model:
         self._predictor: Predictor | None = None
         self.classes = models.classes
         """The names of the classes, in the order of the columns."""
-        self.thresholds: dict[str, float] | None = None
-        """Each finding's threshold from the validation images, or None for a multiclass model."""
+        self._thresholds: dict[str, float] | None = None
         if models.thresholds and not models.is_multiclass:
-            self.thresholds = dict(zip(self.classes, models.thresholds, strict=True))
+            self._thresholds = dict(zip(self.classes, models.thresholds, strict=True))
         self.cautions = models.read_cautions()
         """The warnings of the study's audit, such as that a class is confounded."""
+
+    @property
+    def thresholds(self) -> dict[str, float] | None:
+        """Each finding's threshold, or None for a multiclass model.
+
+        A change applies to this object's later predictions. The model's files stay as they are.
+        """
+        return self._thresholds
+
+    @thresholds.setter
+    def thresholds(self, changes: Mapping[str, float]) -> None:
+        if self._thresholds is None:
+            raise InputError("a multiclass model has no thresholds; its likeliest class wins")
+        self._check_thresholds(changes)
+        self._thresholds = self._thresholds | dict(changes)
 
     def predict(
         self,
@@ -85,7 +102,7 @@ class Model:
         files = list_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         scores_NC = np.full((len(files), len(self.classes)), np.nan)
         called_N, unlike_training_N, errors_N = (np.full(len(files), None) for _ in EXTRA_COLUMNS)
-        thresholds = self._models.thresholds
+        thresholds = self._thresholds_in_order()
         terminal = Terminal(quiet)
         if heat_maps:
             Folder(absolute(heat_maps)).create_private()
@@ -122,6 +139,21 @@ class Model:
         shape = decode(as_path(path).read_bytes()).shape
         maps = zip(self.classes, from_heat_column(result["heat"], len(self.classes)), strict=True)
         return {name: to_image_size(heat, result["box"], shape) for name, heat in maps}
+
+    def _thresholds_in_order(self) -> list[float] | None:
+        if self._thresholds is None:
+            return self._models.thresholds
+        self._check_thresholds(self._thresholds)  # The caller may have changed an item.
+        return [self._thresholds[name] for name in self.classes]
+
+    def _check_thresholds(self, thresholds: object) -> None:
+        if not isinstance(thresholds, Mapping):
+            raise InputError(f"give thresholds by class, as in {{{self.classes[0]!r}: 0.3}}")
+        for name, value in thresholds.items():
+            if name not in self.classes:
+                raise InputError(f"thresholds: {name!r} is none of {', '.join(self.classes)}")
+            if not isinstance(value, Real) or math.isnan(value):
+                raise InputError(f"thresholds: {value!r}, for {name}, is not a number")
 
     def _load_predictor(self) -> "Predictor":
         """It is loaded on first use, since a call that goes through Ray needs no PyTorch here."""

@@ -1,13 +1,15 @@
 """The audit as tables of text, for the page and the model card."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from cxr_ray.evaluation.shortcut_features import PROBES
 from cxr_ray.evaluation.shortcuts import ATTRIBUTE, PROBE_LIMITS, WITHIN_ATTRIBUTE, WORST_SOURCE
-from cxr_ray.report.tables import DASH
+from cxr_ray.report.result_tables import cell
+from cxr_ray.report.tables import DASH, format_share
 
 # Each of these is one table, with the checks of audit.csv and the titles of their columns.
 POOLED_CHECKS = {"pooled": "Model", "source": "Source"} | {name: name.title() for name in PROBES}
@@ -16,7 +18,6 @@ WITHIN_CHECKS = {"within_source": "Model", "within_source_view": "Model, same vi
 WITHIN_CHECKS |= {f"{name}_within_source": name.title() for name in PROBES}
 GAIN_CHECKS = {f"gain_over_{name}": name.title() for name in PROBES}
 WORST_CHECKS = {"worst_group_auroc": "Lowest AUROC", "worst_group_miss_rate": "Highest miss rate"}
-SUBGROUP_FIGURES = {"auroc": "AUROC", "miss_rate": "Miss rate", "false_alarm_rate": "False alarms"}
 
 
 def checks_table(checks: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
@@ -41,16 +42,31 @@ def attribute_checks(checks: pd.DataFrame) -> dict[str, str]:
 
 def subgroup_table(rows: pd.DataFrame) -> pd.DataFrame:
     """A subgroup that is too small to judge gets an asterisk."""
+    rows = rows[rows.groupby("attribute")["subgroup"].transform("size") > 1]
     names = rows["attribute"] + ": " + rows["subgroup"] + np.where(rows["judged"], "", " *")
     table = pd.DataFrame(index=names)
     for title, label in (("Positives", "positive"), ("Negatives", "negative")):
         counts = zip(rows[f"{label}s"], rows[f"{label}_groups"], strict=True)
         table[title] = [f"{images:,}\n{groups:,} patients" for images, groups in counts]
-    for name, title in SUBGROUP_FIGURES.items():
-        table[title] = list(
-            map(_with_interval, rows[name], rows[f"{name}_low"], rows[f"{name}_high"])
-        )
+    table["AUROC"] = list(map(_with_interval, rows["auroc"], rows["auroc_low"], rows["auroc_high"]))
+    table["AUROC gap"] = _gaps(rows, "auroc", "{:+.2f}".format)
+    # Clinicians read sensitivity and specificity, which are 1 less the two rates of subgroups.csv.
+    for title, rate in (("Sensitivity", "miss_rate"), ("Specificity", "false_alarm_rate")):
+        figures = 1 - rows[[rate, f"{rate}_high", f"{rate}_low"]].to_numpy()
+        table[title] = [cell(value, low, high, format_share) for value, low, high in figures]
+        table[f"{title} gap"] = _gaps(rows, rate, "{:+.0%}".format, sign=-1)
     return table
+
+
+def _gaps(
+    rows: pd.DataFrame, figure: str, show: Callable[[float], str], sign: int = 1
+) -> list[str]:
+    gaps = sign * rows[[f"{figure}_gap", f"{figure}_gap_low", f"{figure}_gap_high"]].to_numpy()
+    is_reference = rows["subgroup"] == rows["reference"]
+    return [
+        "reference" if is_it else cell(gap, min(ends), max(ends), show)
+        for (gap, *ends), is_it in zip(gaps, is_reference, strict=True)
+    ]
 
 
 def _with_interval(value: float, low: float, high: float) -> str:

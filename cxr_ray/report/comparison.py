@@ -6,7 +6,7 @@ import pandas as pd
 
 from cxr_ray.evaluation.differences import WORST_SUBGROUP
 from cxr_ray.evaluation.summary import MEAN
-from cxr_ray.report.tables import DASH, format_number
+from cxr_ray.report.tables import DASH, format_number, join_names
 
 NOTHING_TO_COMPARE = (
     "No class can be compared: each is confounded, or has too few patients in any one source."
@@ -45,7 +45,7 @@ def describe_difference(differences: pd.DataFrame, run: str) -> list[str]:
         f"{run} {relation} {reference}: mean AUROC {mean['auroc']:.3f} against "
         f"{means['auroc'][reference]:.3f}, a difference of {mean['difference']:+.3f} "
         f"({_interval(mean['ci_low'], mean['ci_high'])}).",
-        f"AUROC is within sources. The mean is over {mean['detail'].replace('|', ', ')}.",
+        f"The AUROC is within sources, for {join_names(mean['detail'].split('|'))}.",
         f"The intervals count {counted}.",
     ]
 

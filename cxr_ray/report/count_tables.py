@@ -7,11 +7,34 @@ import pandas as pd
 
 from cxr_ray.catalog.listing import used_images
 from cxr_ray.catalog.task import label_matrix
-from cxr_ray.cohort.cohort import Cohort, Role
+from cxr_ray.cohort.cohort import USED_ROLES, Cohort, Role
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.evaluation.subgroups import UNKNOWN, subgroup_attributes
-from cxr_ray.report.tables import NO_CLASS
+from cxr_ray.report.tables import NO_CLASS, count_of
 from cxr_ray.study.settings import Study
+
+
+def describe_size(images: pd.DataFrame) -> str:
+    """For example, `40 images of 20 patients`."""
+    patients = images.dropna(subset="patient")["group"].nunique()
+    whose = f" of {count_of(patients, 'patient')}" if patients else ""
+    return count_of(len(images), "image") + whose
+
+
+def exclusions(images: pd.DataFrame) -> pd.Series:
+    """The number of images for each reason. `unreadable` counts as one, whatever its cause."""
+    return images["excluded"].dropna().map(lambda reason: reason.partition(":")[0]).value_counts()
+
+
+def sizes_of_roles(used: pd.DataFrame, folds: Sequence[Fold]) -> dict[str, str]:
+    """The boxes at the end of the flow diagram. With several folds, they show the first."""
+    titles = {Role.train: "Training", Role.val: "Validation", Role.test: "Test"}
+    boxes = {}
+    for role, title in titles.items():
+        if len(images := used[folds[0].roles_N == role]):
+            which = f", fold 1 of {len(folds)}" if len(folds) > 1 else ""
+            boxes[title + which] = describe_size(images).replace(" of ", "\nof ")
+    return boxes
 
 
 def by_source(images: pd.DataFrame) -> pd.DataFrame:
@@ -63,7 +86,7 @@ def by_subgroup(images: pd.DataFrame) -> pd.DataFrame:
 def in_each_role(study: Study, cohort: Cohort, roles_N: np.ndarray) -> pd.DataFrame:
     """A column for each role, with its images, its groups and each class's positives."""
     columns = {}
-    for role in Role:
+    for role in USED_ROLES:
         in_role_N = roles_N == role
         positives_C = (cohort.labels_NC[in_role_N] == 1).sum(axis=0)
         columns[role.name] = [in_role_N.sum(), len(set(cohort.groups_N[in_role_N])), *positives_C]
@@ -82,5 +105,5 @@ def by_role(study: Study, cohort: Cohort, folds: Sequence[Fold]) -> pd.DataFrame
     table = pd.DataFrame(index=[*study.classes, NO_CLASS])
     for title, masks_FN in masks.items():
         table[title] = np.bincount(cohort.primary_class_N, np.mean(masks_FN, axis=0), len(table))
-    table = table[table.any(axis=1)]
+    table = table[table.any(axis=1)].round()
     return pd.concat([table, table.sum().to_frame("All images").T])

@@ -10,9 +10,9 @@ from cxr_ray.catalog.records import DUPLICATE, NOT_SAMPLED
 from cxr_ray.evaluation.bootstrap import SAMPLE_COUNT
 from cxr_ray.evaluation.shortcuts import MIN_GAIN, PROBE_LIMITS, SITE_LIMIT
 from cxr_ray.recipes import MAX_VIEWS, Phase
-from cxr_ray.report.tables import count_of, join_words
+from cxr_ray.report.tables import count_of, format_share, join_words
 from cxr_ray.storage.folder import Manifest
-from cxr_ray.study.settings import SelectSettings, Study
+from cxr_ray.study.settings import THRESHOLD_SETTINGS, SelectSettings, Study
 
 NETWORK_NAMES = {"densenet121": "DenseNet-121", "tiny": "four-layer DenseNet"}
 OPTIMIZER_NAMES = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
@@ -49,6 +49,32 @@ def describe_external_test(models: int, used: int, seen: int) -> str:
     )
 
 
+def describe_given_scores(images: int) -> str:
+    return (
+        f"The scores of {count_of(images, 'test image')} were read from a file. Nothing was "
+        "trained."
+    )
+
+
+def describe_thresholds(study: Study, where: str = "on the validation images") -> str:
+    """How a score becomes a decision."""
+    if study.task.kind == "multiclass":
+        return "The likeliest class was taken as the prediction."
+    by_rule: dict[str, list[str]] = {}
+    for name in study.classes:
+        rule = f"maximised Youden's index {where}"
+        for setting in THRESHOLD_SETTINGS:
+            if (value := study.evaluation.value(setting, name)) is not None:
+                rule = f"were chosen {where} for a {setting} of {format_share(value)}"
+                rule = "were fixed in advance" if setting == "threshold" else rule
+        by_rule.setdefault(rule, []).append(name)
+    if len(by_rule) == 1:
+        return f"Thresholds {rule}."
+    return " ".join(
+        f"Thresholds for {join_words(names)} {rule}." for rule, names in by_rule.items()
+    )
+
+
 def describe_threshold(select: SelectSettings) -> str:
     if select.quantile is None:
         return f"threshold of {select.threshold:g}"
@@ -60,12 +86,14 @@ def training_methods(study: Study, images: pd.DataFrame, runs: Sequence[Manifest
     validation = f"A stratified {study.split.val:.1%} of the training data served for validation."
     if study.split.kind == "given" and (used_images(images)["given_role"] == "val").any():
         validation = "The sources' own validation images were used."
+    share = study.split.train_share
     sentences = [
         _data_and_preprocessing(study, images),
         f"We trained {count_of(study.run_count, 'model')}, with {_describe_split(study, images)}.",
         *(["The folds were stratified."] if study.split.kind == "folds" else []),
         validation,
-        *_selection(study.select),
+        *([f"Only {share:.1%} of the patients outside the test set were used."] if share else []),
+        *describe_selection(study.select),
         *_training(study, runs),
     ]
     if study.split.searched:
@@ -79,10 +107,16 @@ def external_test_methods(
     """`is_complete` is false if some of what the models saw could not be checked."""
     extent = "" if is_complete else ", as far as they could be identified"
     return (
-        f"{_data_and_preprocessing(study, images)} The {models} finished {_network_name(study)} "
+        f"{_data_and_preprocessing(study, images)} The {models} finished {network_name(study)} "
         "models of an earlier study were applied unchanged, with their probabilities averaged and "
         "their thresholds frozen. Patients and duplicate images from that study's training were "
         f"left out{extent}."
+    )
+
+
+def given_scores_methods(study: Study, images: pd.DataFrame, thresholds: str) -> str:
+    return (
+        f"{_describe_data(study, images)} The model's scores were supplied as a table. {thresholds}"
     )
 
 
@@ -96,6 +130,11 @@ def analysis_methods(study: Study, images: pd.DataFrame, has_test_set: bool) -> 
         else "images"
     )
     sentences = [METRICS_METHODS.format(unit)] if has_test_set else []
+    if has_test_set and (case := study.evaluation.unit) != "image":
+        sentences.append(
+            f"Each {case} counted as one case, with the mean of its images' scores, and as "
+            "positive if any of its images was."
+        )
     if has_test_set and study.audit.enabled:
         sentences.append(AUDIT_METHODS)
     return " ".join([*sentences, f"The analysis used cxr-ray {__version__}."])
@@ -114,16 +153,22 @@ def _describe_split(study: Study, images: pd.DataFrame) -> str:
         "folds": f"{split.folds} folds {unit}",
         "given": "the sources' own split",
         "source": f"{join_words(split.test)} held out",
+        "time": f"the images from {split.test_from} on held out",
+        "site": f"{count_of(len(split.test), 'site')} held out in turn",
         "rest": "the patients set aside from a search as the test set",
         "all": "all the data, with no test set",
     }[split.kind]
 
 
-def _network_name(study: Study) -> str:
+def network_name(study: Study) -> str:
     return NETWORK_NAMES.get(study.network.architecture, study.network.architecture)
 
 
 def _data_and_preprocessing(study: Study, images: pd.DataFrame) -> str:
+    return f"{_describe_data(study, images)} {describe_preprocessing(study)}"
+
+
+def _describe_data(study: Study, images: pd.DataFrame) -> str:
     used = used_images(images)
     sources = ", ".join(f"{name}: {n:,}" for name, n in used.groupby("source").size().items())
     anonymous = used["patient"].isna().sum()
@@ -140,6 +185,10 @@ def _data_and_preprocessing(study: Study, images: pd.DataFrame) -> str:
     )
     if (reasons == NOT_SAMPLED).any():
         text += " A random subset was drawn by class, so prevalence is not natural."
+    return text
+
+
+def describe_preprocessing(study: Study) -> str:
     steps = {
         "cropped to the lungs where a locator network found them": study.prepare.crop == "lungs",
         f"scaled to {study.train.size} × {study.train.size} pixels": True,
@@ -147,10 +196,10 @@ def _data_and_preprocessing(study: Study, images: pd.DataFrame) -> str:
         "stretched to the full range of grey": study.prepare.normalise,
         "equalised with CLAHE": study.prepare.clahe,
     }
-    return f"{text} Images were {join_words([step for step, done in steps.items() if done])}."
+    return f"Images were {join_words([step for step, done in steps.items() if done])}."
 
 
-def _selection(select: SelectSettings) -> list[str]:
+def describe_selection(select: SelectSettings) -> list[str]:
     if select.method == "all":
         return []
     how = BASELINE_NAMES.get(select.method) or (
@@ -168,23 +217,27 @@ def _training(study: Study, runs: Sequence[Manifest]) -> list[str]:
     sentences = _fine_tuning(study, runs) if study.recipe.phases else []
     if study.has_probe:
         sentences += _probe(study, runs)
+    if weighting := describe_weighting(study):
+        sentences.append(weighting)
+    if all(run["calibrated"] for run in runs):
+        sentences.append("Probabilities were calibrated on the validation images.")
+    return [*sentences, describe_thresholds(study)]
+
+
+def describe_weighting(study: Study) -> str:
+    """It is empty if the loss was not weighted."""
     weightings = {
         "by inverse class size": study.train.class_weights,
         "by a constant per class": study.train.class_constants,
         "to make the source independent of the label where it had both": study.train.source_weights,
     }
-    if used := [weighting for weighting, is_used in weightings.items() if is_used]:
-        sentences.append(f"The loss was weighted {join_words(used)}.")
-    if all(run["calibrated"] for run in runs):
-        sentences.append("Probabilities were calibrated on the validation images.")
-    if study.task.kind == "multilabel":
-        sentences.append("Thresholds maximised Youden's index on the validation images.")
-    return sentences
+    used = [weighting for weighting, is_used in weightings.items() if is_used]
+    return f"The loss was weighted {join_words(used)}." if used else ""
 
 
 def _fine_tuning(study: Study, runs: Sequence[Manifest]) -> list[str]:
     recipe = study.recipe
-    network = _network_name(study)
+    network = network_name(study)
     if recipe.hidden:
         network += f" with dropout of {recipe.dropout} and a dense layer of {recipe.hidden}"
     start = "random" if study.network.weights == "random" else "pretrained"
@@ -218,7 +271,7 @@ def _fine_tuning(study: Study, runs: Sequence[Manifest]) -> list[str]:
 def _probe(study: Study, runs: Sequence[Manifest]) -> list[str]:
     penalties = [f"{x:g}" for x in sorted({run["probe_penalty"] for run in runs})]
     sentences = [
-        f"A linear probe was fitted by ridge regression on a frozen {_network_name(study)}'s "
+        f"A linear probe was fitted by ridge regression on a frozen {network_name(study)}'s "
         "feature maps at up to four depths, each averaged to a 4 × 4 grid. Its penalty "
         f"({join_words(penalties)}) was chosen on the validation images."
     ]

@@ -12,12 +12,18 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from cxr_ray.catalog.listing import used_images
+from cxr_ray.cohort.splits import Fold
 from cxr_ray.evaluation import bootstrap, class_predictions, shortcuts
-from cxr_ray.evaluation.audit import AuditTables
 from cxr_ray.evaluation.predictions import Predictions
+from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.report import count_tables
+from cxr_ray.report.characteristics import characteristics_table
+from cxr_ray.report.checklists import checklist
+from cxr_ray.report.overview import Origin, Overview, describe_operating_point
 from cxr_ray.report.rendering import render
 from cxr_ray.report.verdict import Verdict
+from cxr_ray.study.layout import REPORT
 from cxr_ray.study.settings import Study
 
 TILE_SIZE = 160
@@ -51,6 +57,8 @@ class Gallery(NamedTuple):
     """The content of `cases.html`: all that shows a patient or names an image."""
 
     cases: dict[str, list[TileRow]]  # by class
+    has_heat_maps: bool
+    doubtful_labels: dict[str, list[TileRow]]  # by class
     selection: dict[str, list[TileRow]]  # by class
     marks: dict[str, list[TileRow]]  # by class
     cleaning: list[TileRow]
@@ -64,25 +72,45 @@ class Gallery(NamedTuple):
 class ReportPage:
     study: Study
     images: pd.DataFrame
+    is_tested_N: np.ndarray  # for each used image
+    origin: Origin
+    overview: Overview
     design: str
+    thresholds: str  # a sentence on how they were chosen
     notes: Sequence[str]
     verdict: Verdict
     methods: str
     classes: dict[str, int]  # those that get plots, with their columns
-    metrics: pd.DataFrame
-    fold_metrics: pd.DataFrame
-    audit: AuditTables | None
-    predictions: Sequence[Predictions]
+    evaluation: Evaluation
+    predictions: Sequence[Predictions]  # by the study's unit
+    folds: Sequence[Fold]  # of the first repeat
+    has_heat_maps: bool
     # Only a study that trains has the rest.
     history: pd.DataFrame | None
     hardware: Sequence[str]
     by_role: pd.DataFrame | None
     selection: dict[str, pd.DataFrame]
 
-    def render(self) -> str:
-        from cxr_ray.report import figures  # Matplotlib is slow to import.
+    def files(self) -> dict[str, bytes]:
+        """The page, and each of its plots as a file of its own."""
+        from cxr_ray.report import figures, flow_diagram, plotting  # Matplotlib is slow to import.
 
-        confounded = set(self.audit.checks.query("confounded")["class"]) if self.audit else set()
-        first_runs = [run for run in self.predictions if run.run_id.is_first_repeat_and_seed]
-        values = vars(self) | {"confounded": confounded, "first_runs": first_runs, "limits": LIMITS}
-        return render("page.html", values | {"figures": figures, "counts": count_tables})
+        audit = self.evaluation.audit
+        used = used_images(self.images)
+        plots = plotting.SavedPlots()
+        values = vars(self) | self.evaluation._asdict()
+        values |= {
+            "confounded": set(audit.checks.query("confounded")["class"]) if audit else set(),
+            "first_runs": [run for run in self.predictions if run.run_id.is_first_repeat_and_seed],
+            "operating_point": describe_operating_point(self.study, self.evaluation.metrics),
+            "flow": flow_diagram.flow_figure(
+                self.images, count_tables.sizes_of_roles(used, self.folds)
+            ),
+            "characteristics": characteristics_table(self.study, used, self.is_tested_N),
+            "checklist": checklist(self),
+            "limits": LIMITS,
+            "figures": figures,
+            "plots": plots,
+            "counts": count_tables,
+        }
+        return {REPORT: render("page.html", values).encode(), **plots.files}

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cxr_ray.report import audit_tables, tables
+from cxr_ray.report import audit_tables, result_tables, tables
 
 
 def render(
@@ -21,5 +21,5 @@ def render(
         lstrip_blocks=True,
     )
     return environment.get_template(template).render(
-        values, tables=tables, audit_tables=audit_tables
+        values, tables=tables, audit_tables=audit_tables, result_tables=result_tables
     )

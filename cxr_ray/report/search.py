@@ -58,13 +58,14 @@ class SearchReport:
 
     def render(self) -> str:
         from cxr_ray.report.figures import tradeoff_figure  # Matplotlib is slow to import.
+        from cxr_ray.report.plotting import data_uri
 
         column = "probe_auroc" if self.trials["probe_auroc"].notna().any() else "finetune_auroc"
         scored = self.trials[self.trials["state"] != "stopped"].dropna(subset=column)
         is_winner = scored["trial"] == self.winner
         values = {
             "report": self,
-            "tradeoff": tradeoff_figure(scored["images_kept"], scored[column], is_winner),
+            "tradeoff": data_uri(tradeoff_figure(scored["images_kept"], scored[column], is_winner)),
             "maps": self._heat_maps(scored, column),
             "best": self._best_trials(scored),
         }

@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cxr_ray.evaluation.metrics import METRICS
+from cxr_ray.evaluation.metrics import CLINICAL_NAMES, METRICS
 from cxr_ray.evaluation.predictions import Predictions, RunId
+from cxr_ray.evaluation.reliability import CALIBRATION_METRICS
 from cxr_ray.evaluation.summary import MEAN, MEAN_OF_SEEDS, POOLED, RANKING_METRICS, TOP1
 
 MAX_NAMES = 12
 UNDEFINED = "undefined"
 DASH = "–"
-NO_CLASS = "None of these"
-TITLES = METRICS | {TOP1: "Top-1 accuracy"}
+NO_CLASS = "No finding of the study"
+TITLES = METRICS | CALIBRATION_METRICS | {TOP1: "Top-1 accuracy"}
+TITLES |= {clinical: METRICS[name] for name, clinical in CLINICAL_NAMES.items()}
 TITLES |= {name + MEAN_OF_SEEDS: f"{METRICS[name]}, mean of seeds" for name in RANKING_METRICS}
 
 
@@ -31,6 +33,8 @@ def metric_title(metric: str) -> str:
 
 def metric_table(metrics: pd.DataFrame, metric: str) -> pd.DataFrame:
     rows = metrics[metrics["metric"] == metric].set_index("class")
+    if len(rows) == 2:  # The mean of one class would only repeat it.
+        rows = rows.drop(MEAN)
     table = pd.DataFrame(index=rows.index)
     table[metric_title(metric)] = list(map(_mean_and_std, rows["mean"], rows["std"]))
     table["95% interval"] = list(map(_interval, rows["ci_low"], rows["ci_high"]))
@@ -42,8 +46,11 @@ def metric_table(metrics: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 
 def classes_in_mean(metrics: pd.DataFrame, metric: str) -> str:
-    names = metrics.set_index(["class", "metric"]).loc[(MEAN, metric), "classes"]
-    return f"The mean is over {names.replace('|', ', ')}." if names else ""
+    """It is empty if the mean is plainly that of all the classes in the table."""
+    rows = metrics[metrics["metric"] == metric].set_index("class")
+    names = rows["classes"].fillna("")[MEAN].split("|")
+    others = [name for name in rows.index if name not in (*names, MEAN)]
+    return f"The mean leaves out {join_names(others)}." if others and any(names) else ""
 
 
 def mean_of_seeds_sentence(metrics: pd.DataFrame) -> str:
@@ -71,16 +78,12 @@ def fold_table(fold_metrics: pd.DataFrame) -> pd.DataFrame:
     return table.rename(columns=TITLES).rename_axis(columns=None)
 
 
-def confusion_matrix(
-    runs: Sequence[Predictions], classes: dict[str, int], multiclass: bool
-) -> ConfusionMatrix:
-    """An image counts in every cell that applies to it. `classes` has each class's column."""
-    names = list(classes) if multiclass else [*classes, NO_CLASS]
+def confusion_matrix(runs: Sequence[Predictions], classes: dict[str, int]) -> ConfusionMatrix:
+    """For exclusive classes. `classes` has each class's column."""
+    names = list(classes)
 
     def indicators(values_by_run: list[np.ndarray]) -> np.ndarray:
-        values_NC = np.concatenate(values_by_run)[:, list(classes.values())]
-        has_none_N = (values_NC == 0).all(axis=1)
-        return np.column_stack([values_NC == 1, has_none_N])[:, : len(names)].astype(int)
+        return (np.concatenate(values_by_run)[:, list(classes.values())] == 1).astype(int)
 
     labels_NC = indicators([run.labels_NC for run in runs])
     counts = labels_NC.T @ indicators([run.predicted_NC for run in runs])
@@ -115,7 +118,15 @@ def format_number(value: float) -> str:
 
 
 def format_counts(counts: pd.DataFrame) -> pd.DataFrame:
-    return counts.map(lambda count: f"{count:,.1f}" if isinstance(count, float) else f"{count:,}")
+    return counts.map("{:,.0f}".format)
+
+
+def format_share(share: float) -> str:
+    """A percentage. It has a decimal only near 0% and 100%, where that matters."""
+    if math.isnan(share):
+        return DASH
+    decimals = 0 if 0.1 <= share <= 0.95 else 1 if 0.001 <= share <= 0.999 else 2
+    return f"{round(100 * share, decimals):g}%"
 
 
 def _mean_and_std(mean: float, std: float) -> str:

@@ -23,6 +23,7 @@ class Verdict(NamedTuple):
     headline: str
     points: list[str]
     alarming: bool
+    performance: list[str]  # those of the points that say how well the model did
 
 
 def make_verdict(
@@ -30,10 +31,11 @@ def make_verdict(
 ) -> Verdict:
     """`inherited` are the cautions of the study that trained the models, if that is another one."""
     points = [f"In the models' own study: {caution}" for caution in inherited]
+    performance = _performance(metrics)
     if audit is None:
-        return Verdict(NOT_AUDITED, points + _performance(metrics), alarming=True)
-    points += cautions(audit) + _performance(metrics)
-    points += _error_rates_without_auroc(audit) + _weakest_subgroup(audit)
+        return Verdict(NOT_AUDITED, points + performance, True, performance)
+    points += cautions(audit) + performance
+    points += _error_rates_without_auroc(audit) + _weakest_subgroup(audit, metrics)
     classes = sort_classes(audit)
     alarms = {
         "The model is not shown to use the lungs for {}.": classes.unproven,
@@ -43,17 +45,19 @@ def make_verdict(
     }
     for headline, names in alarms.items():
         if names:
-            return Verdict(headline.format(join_names(names)), points, alarming=True)
+            return Verdict(headline.format(join_names(names)), points, True, performance)
     if inherited:
-        return Verdict("These models come with cautions from their own study.", points, True)
-    return Verdict(NO_SHORTCUT, points, alarming=False)
+        return Verdict(
+            "These models come with cautions from their own study.", points, True, performance
+        )
+    return Verdict(NO_SHORTCUT, points, False, performance)
 
 
 def warn_of_split_by_image(verdict: Verdict, study: Study, used: pd.DataFrame) -> Verdict:
     """Put a warning before the headline if one person may be in both training and test."""
     if study.split.protocol == "paper":
         warning = PAPER_PROTOCOL
-    elif study.split.kind in ("folds", "given", "rest") and used["patient"].isna().all():
+    elif study.split.kind in ("folds", "given", "time", "rest") and used["patient"].isna().all():
         warning = NO_PATIENT_IDS
     else:
         return verdict
@@ -67,13 +71,14 @@ def _performance(metrics: pd.DataFrame) -> list[str]:
     mean = auroc.loc[MEAN]
     classes = auroc.drop(MEAN)
     if not mean["classes"]:
-        return ["No class has an AUROC that counts, so there is no mean."]
+        return ["No AUROC can be given: the audit withholds it, or the test set lacks a label."]
     counted = classes["mean"].count()
-    share = "all" if counted == len(classes) else f"{counted} of the"
-    over = mean["classes"] if counted == 1 else f"{share} {len(classes)} classes"
-    points = [
-        f"The mean AUROC is {with_interval(mean['mean'], mean)}, over {over}. Guessing gives 0.5."
-    ]
+    figure = with_interval(mean["mean"], mean).replace("(", "(95% interval ")
+    share = "the" if counted == len(classes) else f"{counted} of the"
+    sentence = f"The mean AUROC of {share} {len(classes)} classes is {figure}."
+    if counted == 1:
+        sentence = f"The AUROC for {mean['classes']} is {figure}."
+    points = [f"{sentence} Guessing gives 0.5, and a perfect model 1."]
     if names := join_names(list(classes.index[classes["ci_low"] <= CHANCE])):
         points.append(f"For {names}, the model is not clearly better than guessing.")
     return points
@@ -95,14 +100,14 @@ def _error_rates_without_auroc(audit: AuditTables) -> list[str]:
     return points[:MAX_NAMES]
 
 
-def _weakest_subgroup(audit: AuditTables) -> list[str]:
+def _weakest_subgroup(audit: AuditTables, metrics: pd.DataFrame) -> list[str]:
     """The subgroup that lies furthest below its class's own AUROC, if any lies clearly below."""
     unproven = audit.unproven_classes()
     sentences_by_gap = {}
     for name, checks in checks_by_class(audit):
         if "pooled" in checks.index and name not in unproven:
             worst = checks.loc["worst_group_auroc"]
-            overall = checks["value"]["within_source" if worst["confounded"] else "pooled"]
+            overall = metrics.set_index(["class", "metric"])["mean"][name, "auroc"]
             if worst["ci_high"] < overall:
                 sentences_by_gap[overall - worst["value"]] = (
                     f"{name} is found less well in one subgroup ({worst['detail']}): AUROC "

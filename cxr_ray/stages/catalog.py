@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cxr_ray.catalog import task
+from cxr_ray.catalog import held_out, task
 from cxr_ray.catalog.findings import resolve_finding
 from cxr_ray.catalog.listing import list_images, require_files, seen_by_weights, used_images
 from cxr_ray.catalog.patients import ASK_WHETHER_SHARED, patient_groups, patient_keys, share_ids
@@ -55,6 +55,15 @@ def catalog_study(study: Study, has_own_classes: bool = True, quick: bool = Fals
     elif study.split.kind == "source":
         images["given_role"] = np.where(images["source"].isin(study.split.test), "test", "train")
         _require_known_id_sharing(study, images)
+    elif study.split.kind == "time":
+        images = held_out.assign_by_date(study, images)
+    elif study.split.kind == "site":
+        images = held_out.exclude_unknown_sites(images)
+    images = held_out.keep_patients_on_one_side(study, images)
+    if study.split.kind == "site":
+        split = study.split.model_copy(update={"test": held_out.choose_sites(study, images)})
+        study = study.model_copy(update={"split": split})
+    _require_ids_of_unit(study, images)
     return Catalog(study, images, usable_count, accounts)
 
 
@@ -68,13 +77,11 @@ def catalog_with_notes(study: Study, terminal: Terminal, has_own_classes: bool =
 
 def settle_defaults(study: Study, classes: tuple[str, ...], usable_count: int) -> Study:
     """Fill in every setting that is left to the data or to the recipe."""
-    constants = {}
-    for name, constant in study.train.class_constants.items():
-        name = resolve_finding(name, classes, "train.class_constants")
-        if name not in classes:
-            raise InputError(f"train.class_constants: {name!r} is no class of this study")
-        constants[name] = constant
+    constants = _by_class(study.train.class_constants, classes, "train.class_constants")
     values = study.model_dump()
+    for setting, value in values["evaluation"].items():
+        if isinstance(value, dict):
+            values["evaluation"][setting] = _by_class(value, classes, f"evaluation.{setting}")
     values["task"]["classes"] = classes
     values["prepare"]["size"] = study.stored_size
     values["train"] |= settle_training(study, usable_count) | {"class_constants": constants}
@@ -100,11 +107,13 @@ def require_trainable(study: Study, images: pd.DataFrame) -> None:
     task.require_learnable(images, study.task)
     _require_unseen_test_patients(study, used_images(images))
     require_enough_groups(make_cohort(study, images), study.split)
-    if study.split.kind == "source":
+    for what, is_held_out in held_out.held_out_parts(study, images).items():
+        if images.loc[is_held_out, "excluded"].notna().all():
+            raise InputError(f"split: no usable image is left to test on in {what}")
         try:
-            task.require_learnable(images[images["given_role"] == "train"], study.task)
+            task.require_learnable(images[~is_held_out], study.task)
         except InputError as error:
-            raise InputError(f"without {', '.join(study.split.test)}, {error}") from None
+            raise InputError(f"without {what}, {error}") from None
 
 
 def require_testable(study: Study, images: pd.DataFrame) -> None:
@@ -124,7 +133,26 @@ def make_cohort(study: Study, images: pd.DataFrame) -> Cohort:
         given_roles_N=given_roles(used),
         sites_N=site_numbers(used),
         never_tested_N=(was_searched | seen_by_weights(used)).to_numpy(),
+        site_folds_N=pd.Index(study.split.test).get_indexer(used["site"]),
     )
+
+
+def _by_class(values: dict[str, float], classes: tuple[str, ...], setting: str) -> dict[str, float]:
+    """The same values, with each class spelt as in `classes`."""
+    resolved = {resolve_finding(name, classes, setting): value for name, value in values.items()}
+    if others := sorted(resolved.keys() - set(classes)):
+        raise InputError(f"{setting}: {others[0]!r} is no class of this study")
+    return resolved
+
+
+def _require_ids_of_unit(study: Study, images: pd.DataFrame) -> None:
+    columns = {"exam": ["exam", "date"], "patient": ["patient"]}.get(study.evaluation.unit)
+    if columns and images[columns].isna().all(axis=None):
+        unit = study.evaluation.unit
+        raise InputError(
+            f"evaluation.unit: no image says which {unit} it is of. Name that column of your "
+            f"table with `columns: {{{unit}: HEADING}}`, or set the unit to `image`."
+        )
 
 
 def _require_unseen_test_patients(study: Study, used: pd.DataFrame) -> None:

@@ -6,6 +6,7 @@ It knows only that table and the table of images, and not what made the predicti
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from cxr_ray import __version__
@@ -19,10 +20,15 @@ from cxr_ray.evaluation.audit import (
     audit,
 )
 from cxr_ray.evaluation.bootstrap import BootstrapSamples
+from cxr_ray.evaluation.by_site import summarise_sites
+from cxr_ray.evaluation.decisions import decision_curves, operating_points
+from cxr_ray.evaluation.label_review import rank_labels
 from cxr_ray.evaluation.predictions import Predictions, predictions_from_parquet
+from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.evaluation.shortcut_features import fit_shortcut_probes
 from cxr_ray.evaluation.summary import NO_METRICS, summarise
-from cxr_ray.finished.study import Evaluation, read_evaluation, typed_table_file
+from cxr_ray.evaluation.units import Units, join_into_cases
+from cxr_ray.finished.study import read_evaluation, typed_table_file
 from cxr_ray.imaging.statistics import STATISTICS_VERSION, ImageStatistics
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
@@ -30,14 +36,18 @@ from cxr_ray.storage.tables import to_csv, to_parquet
 from cxr_ray.study.layout import PREDICTIONS
 
 EVALUATE = Stage(
-    "evaluate", version=3, settings=("task", "split", "audit"), after=("prepare", "train")
+    "evaluate",
+    version=4,
+    settings=("task", "split", "evaluation", "audit"),
+    after=("prepare", "train"),
 )
 
 
 def evaluate_predictions(context: Context, prepared: PreparedImages) -> Evaluation:
     # The stage is cheap, so each release runs it again, in case a metric was corrected.
-    # It reads more of the images' table than the later stages do, so it follows that key too.
-    inputs = [__version__, STATISTICS_VERSION, context.folder.current["prepare"]["key"]]
+    # It reads more than the earlier stages' results cover, so it follows their keys too.
+    keys = [context.folder.current[name]["key"] for name in EVALUATE.after]
+    inputs = [__version__, STATISTICS_VERSION, keys]
     files = run_stage(context, EVALUATE, partial(_make, context, prepared), inputs)["files"]
     return read_evaluation(
         lambda file: context.folder.read(EVALUATE.name, file) if file in files else None
@@ -62,16 +72,7 @@ def _make(context: Context, prepared: PreparedImages) -> StageOutput:
         audit_tables, confounded = _audit(context, prepared, test)
         tables |= dict(zip(AUDIT_FILES, audit_tables, strict=True))
     if test:
-        multiclass = study.task.kind == "multiclass"
-        with context.terminal.progress("Evaluating", len(runs)) as bar:
-            metrics = summarise(
-                *test,
-                study.classes,
-                multiclass=multiclass,
-                confounded=confounded,
-                on_run=bar.advance,
-            )
-        tables |= metrics._asdict()
+        tables |= _measure(context, prepared, test, confounded)
     files = {}
     for name, table in tables.items():
         files[f"{name}.csv"] = to_csv(table)
@@ -81,13 +82,44 @@ def _make(context: Context, prepared: PreparedImages) -> StageOutput:
     return StageOutput(files)
 
 
+def _measure(
+    context: Context,
+    prepared: PreparedImages,
+    test: AuditedImages,
+    confounded: ConfoundedAurocs | None,
+) -> dict[str, pd.DataFrame]:
+    """The tables that need a test set, by the names of their files."""
+    study = context.study
+    classes, samples = study.classes, test.samples
+    multiclass = study.task.kind == "multiclass"
+    runs = join_into_cases(test.runs, prepared.used, study.evaluation.unit, multiclass)
+    with context.terminal.progress("Evaluating", len(runs)) as bar:
+        tables = summarise(
+            runs,
+            samples,
+            classes,
+            multiclass=multiclass,
+            confounded=confounded,
+            prevalence_C=[study.evaluation.value("prevalence", name) for name in classes],
+            on_run=bar.advance,
+        )._asdict()
+        tables["operating_points"] = operating_points(runs, classes)
+        tables["decision_curve"] = decision_curves(runs, samples, classes, confounded or ())
+        tables["label_review"] = rank_labels(test.runs, prepared.used["image_id"], classes)
+        if study.split.kind == "site":
+            sites = study.split.test
+            tables["sites"] = summarise_sites(runs, samples, classes, sites, multiclass, confounded)
+    return tables
+
+
 def _audit(
     context: Context, prepared: PreparedImages, test: AuditedImages | None
 ) -> tuple[AuditTables, ConfoundedAurocs]:
     """Without a test set, the probes still show what the data would teach a model."""
     study, cohort = context.study, prepared.cohort
     training = None
-    if test and study.split.is_given:
+    is_trained_here = not context.folder.current["train"].get("given_scores")
+    if test and study.split.is_given and is_trained_here:
         training_rows = np.flatnonzero(cohort.given_roles_N != Role.test)
         training = AuditedImages.for_probes(cohort, training_rows, study.split.seed)
     statistics = ImageStatistics.from_rows(
@@ -103,6 +135,7 @@ def _audit(
             study.classes,
             features,
             training=training,
+            units=Units.of_images(prepared.used, study.evaluation.unit),
             multiclass=study.task.kind == "multiclass",
             split_by_image=study.split.protocol == "paper",
             on_class=bar.advance,

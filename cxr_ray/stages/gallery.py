@@ -11,23 +11,27 @@ import pandas as pd
 
 from cxr_ray.cluster.calls import iterate_in_worker
 from cxr_ray.cohort.similarity import nearest_rows
-from cxr_ray.evaluation.audit import AuditTables
 from cxr_ray.evaluation.predictions import Predictions, RunId
+from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.finished.models import open_models
 from cxr_ray.imaging.heat_maps import overlay, to_image_size
-from cxr_ray.imaging.scaling import WHOLE_IMAGE, to_square
+from cxr_ray.imaging.scaling import WHOLE_IMAGE, shrink, to_square
 from cxr_ray.report.page import TILE_SIZE, Gallery, Tile, TileRow
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.preparing.workers import read_listed_file
 from cxr_ray.stages.runner import Context
 from cxr_ray.stages.score_source import ScoreSource
 from cxr_ray.storage.array_cache import CachedArrays
+from cxr_ray.study.settings import Study
 
 MAX_CLASSES = 20  # This keeps the page well under 15 MB.
 CASES_OF_EACH_OUTCOME = 2
 CLEANING_EXAMPLES = 6
 MARK_EXAMPLES = 3
 MAX_DUPLICATES = 200
+DOUBTFUL_LABELS = 6
+REVIEW_TILE_SIZE = 400
+MIN_SIZE_FOR_HEAT_MAPS = 128  # Below it, DenseNet's last feature maps have at most 3 × 3 cells.
 OUTCOMES = {"Found": (1, True), "Missed": (1, False), "False alarm": (0, True)}  # label, prediction
 LABEL_NAMES = {1: "positive", 0: "negative", -1: "unknown"}
 OUTLINE_COLOUR = (0, 200, 255)
@@ -39,6 +43,11 @@ class Case(NamedTuple):
     run: RunId
     row: int
     score: float
+
+
+def shows_heat_maps(study: Study, source: ScoreSource) -> bool:
+    is_fine_enough = study.train.size >= MIN_SIZE_FOR_HEAT_MAPS
+    return study.report.images and is_fine_enough and bool(source.model_paths)
 
 
 class GalleryBuilder:
@@ -53,8 +62,10 @@ class GalleryBuilder:
         runs: list[Predictions],
         classes: dict[str, int],
         selection: dict[str, pd.DataFrame],
-        audit: AuditTables | None,
+        evaluation: Evaluation,
     ) -> Gallery:
+        audit, review = evaluation.audit, evaluation.label_review
+        reviews = [] if review is None else review.groupby("class", sort=False)
         copies = self._prepared.images.dropna(subset="duplicate_of")[:MAX_DUPLICATES]
         cases = [
             c
@@ -63,6 +74,10 @@ class GalleryBuilder:
         ]
         return Gallery(
             cases=self._case_tiles(cases) if cases else {},
+            has_heat_maps=shows_heat_maps(self._context.study, self._source),
+            doubtful_labels={
+                name: self._doubtful_tiles(rows) for name, rows in islice(reviews, MAX_CLASSES)
+            },
             selection={
                 name: self._selection_tiles(selection[name])
                 for name in islice(selection, MAX_CLASSES)
@@ -76,6 +91,21 @@ class GalleryBuilder:
         pixels = to_square(self._pixels[[row]][0], TILE_SIZE)
         return Tile(pixels, title, self._prepared.used["image_id"][row])
 
+    def _doubtful_tiles(self, review: pd.DataFrame) -> list[TileRow]:
+        """Whole images, since a reader must judge the label, and the crop may hide the reason."""
+        images = self._prepared.used.set_index("image_id", drop=False)
+        first = review[:DOUBTFUL_LABELS]
+        tiles = []
+        for row, image in zip(
+            first.itertuples(), images.loc[first["image_id"]].itertuples(), strict=True
+        ):
+            title = (
+                f"{row.rank}. Labelled {LABEL_NAMES[row.label]}, score {_format_score(row.score)}"
+            )
+            pixels = shrink(read_listed_file(image.path, image.digest), REVIEW_TILE_SIZE)
+            tiles.append([Tile(pixels, title, image.image_id)])
+        return tiles
+
     def _selection_tiles(self, candidates: pd.DataFrame) -> list[TileRow]:
         """The two least typical images that were left out, and a range of four kept ones."""
         ranked = candidates.sort_values("similarity")
@@ -86,7 +116,7 @@ class GalleryBuilder:
             [ranked[~ranked["selected"]][:2], kept.iloc[evenly_spaced]]
         ).itertuples():
             fate = "Kept" if image.selected else "Discarded" if image.discarded else "Not sampled"
-            tiles.append([self._tile(image.Index, f"{fate}, {image.similarity:.3f}")])
+            tiles.append([self._tile(image.Index, f"{fate}, similarity {image.similarity:.3f}")])
         return tiles
 
     def _cleaning_tiles(self) -> list[TileRow]:
@@ -136,13 +166,23 @@ class GalleryBuilder:
         heat_maps, neighbours = self._explain(cases)
         tiles: dict[str, list[TileRow]] = {}
         for case in cases:
-            image = self._tile(case.row, f"{case.outcome}, {case.score:.2f}")
-            heat = to_image_size(heat_maps[case.row][case.column], WHOLE_IMAGE, image.pixels.shape)
-            row = [image, Tile(overlay(image.pixels, heat), "Heat map")]
+            image = self._tile(case.row, f"{case.outcome}, score {_format_score(case.score)}")
+            row = [image]
+            if heat_maps:
+                heat = to_image_size(
+                    heat_maps[case.row][case.column], WHOLE_IMAGE, image.pixels.shape
+                )
+                row.append(
+                    Tile(overlay(image.pixels, heat), "Heat map. It does not locate a lesion.")
+                )
             if case.outcome != "Found" and case.row in neighbours:
                 neighbour, similarity = neighbours[case.row]
                 label = LABEL_NAMES[self._prepared.cohort.labels_NC[neighbour, case.column]]
-                row.append(self._tile(neighbour, f"Nearest: {label}, {similarity:.2f}"))
+                row.append(
+                    self._tile(
+                        neighbour, f"Nearest in training: {label}, similarity {similarity:.2f}"
+                    )
+                )
             tiles.setdefault(self._context.study.classes[case.column], []).append(row)
         return tiles
 
@@ -154,14 +194,18 @@ class GalleryBuilder:
         rows_by_run = {
             run: sorted({c.row for c in cases if c.run == run}) for run in {c.run for c in cases}
         }
-        to_explain = [
-            (source.model_paths[run], rows, self._pixels[rows]) for run, rows in rows_by_run.items()
-        ]
+        with_heat_maps = shows_heat_maps(self._context.study, source)
+        if not (with_heat_maps or source.folds):
+            return {}, {}
         device = cluster.device()  # This also starts Ray, which the two threads must not both do.
         with self._context.terminal.progress("Explaining cases", 1), ThreadPoolExecutor() as pool:
-            heat_maps = pool.submit(
-                dict, iterate_in_worker(cluster, _heat_maps, to_explain, device)
-            )
+            heat_maps = None
+            if with_heat_maps:
+                jobs = [
+                    (source.model_paths[run], rows, self._pixels[rows])
+                    for run, rows in rows_by_run.items()
+                ]
+                heat_maps = pool.submit(dict, iterate_in_worker(cluster, _heat_maps, jobs, device))
             neighbours = {}
             if source.folds:
                 embeddings = self._prepared.load_cache().embeddings.get(self._prepared.digests)
@@ -172,7 +216,11 @@ class GalleryBuilder:
                 neighbours = dict(
                     iterate_in_worker(cluster, _neighbours, embeddings, to_match, use_gpu=False)
                 )
-            return heat_maps.result(), neighbours
+            return heat_maps.result() if heat_maps else {}, neighbours
+
+
+def _format_score(score: float) -> str:
+    return f"{score:.2f}" if 0.01 <= score <= 1 else f"{score:.3g}"
 
 
 def _outlined_tile(image: Any, box: Sequence[float], title: str) -> Tile:

@@ -6,21 +6,28 @@ import pandas as pd
 from cxr_ray import __version__
 from cxr_ray.cohort.cohort import Role
 from cxr_ray.cohort.splits import Fold
-from cxr_ray.evaluation.summary import POOLED
-from cxr_ray.finished.study import Evaluation
-from cxr_ray.report import count_tables, methods, tables
+from cxr_ray.evaluation.results import Evaluation
+from cxr_ray.evaluation.summary import MEAN, POOLED
+from cxr_ray.evaluation.units import join_into_cases
+from cxr_ray.report import count_tables, methods, result_tables, tables
 from cxr_ray.report.notes import data_notes, split_notes
+from cxr_ray.report.overview import (
+    describe_operating_point,
+    make_overview,
+)
 from cxr_ray.report.page import ReportPage
 from cxr_ray.report.verdict import make_verdict, warn_of_split_by_image
 from cxr_ray.stages.evaluate import read_predictions
-from cxr_ray.stages.gallery import GalleryBuilder
+from cxr_ray.stages.gallery import GalleryBuilder, shows_heat_maps
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.stages.score_source import ScoreSource
+from cxr_ray.stages.select import read_folds
 from cxr_ray.study import layout
+from cxr_ray.study.settings import EvaluationSettings
 
 REPORT = Stage(
-    "report", version=2, settings=("description", "report"), after=("select", "evaluate")
+    "report", version=3, settings=("description", "report"), after=("select", "evaluate")
 )
 MAX_CLASSES_WITH_PLOTS = 40
 
@@ -38,16 +45,28 @@ def write_report(
         classes = _largest_classes(context, prepared)
         selection = _selection_by_class(context, prepared, source.folds[0]) if source.folds else {}
         analysis = methods.analysis_methods(study, prepared.images, bool(predictions))
+        is_tested_N = np.zeros(len(prepared.used), bool)
+        for run in predictions:
+            is_tested_N[run.rows_N] = True
+        multiclass = study.task.kind == "multiclass"
         page = ReportPage(
             study=study,
             images=prepared.images,
+            is_tested_N=is_tested_N,
+            origin=source.origin,
+            overview=make_overview(study, prepared.used[is_tested_N], source.origin),
             design=source.design,
+            thresholds=source.thresholds,
             notes=notes,
             verdict=verdict,
             methods=f"{source.methods} {analysis}",
             classes=classes,
-            **evaluation._asdict(),
-            predictions=predictions,
+            evaluation=evaluation,
+            predictions=join_into_cases(
+                predictions, prepared.used, study.evaluation.unit, multiclass
+            ),
+            folds=[fold for fold in read_folds(context, prepared) if fold.repeat == 0],
+            has_heat_maps=bool(predictions) and shows_heat_maps(study, source),
             history=source.history,
             hardware=source.hardware,
             by_role=count_tables.by_role(study, prepared.cohort, source.folds)
@@ -55,17 +74,17 @@ def write_report(
             else None,
             selection=selection,
         )
-        files = {layout.REPORT: page.render().encode()}
+        files = page.files()
         if study.report.images:
             builder = GalleryBuilder(context, prepared, source)
-            gallery = builder.build(predictions, classes, selection, evaluation.audit)
+            gallery = builder.build(predictions, classes, selection, evaluation)
             files[layout.CASES] = gallery.render(study.description).encode()
         return StageOutput(files)
 
     # It shows more of the earlier stages than their results cover, so it follows their keys too.
     keys = [context.folder.current[name]["key"] for name in ("prepare", "select")]
     with terminal.timed("Reporting"):
-        run_stage(context, REPORT, make, [__version__, keys, source.methods, verdict])
+        run_stage(context, REPORT, make, [__version__, keys, source.methods, verdict, notes])
 
     if not evaluation.metrics.empty:
         if study.split.protocol == "paper" and evaluation.audit:
@@ -77,14 +96,25 @@ def write_report(
             tables.classes_in_mean(evaluation.metrics, "auroc"),
             tables.mean_of_seeds_sentence(evaluation.metrics),
         )
+        _print_clinical_figures(context, evaluation)
     terminal.print(verdict.headline, style="bold red" if verdict.alarming else "bold")
-    terminal.print(
-        *(f"- {point}" for point in verdict.points), study.description, source.design, *notes
-    )
+    terminal.print(*(f"- {point}" for point in verdict.points), study.description, source.design)
+    terminal.print(*notes)
     root = context.folder.root
     terminal.print(f"Report: {root.path_of(layout.REPORT)}")
     if study.report.images:
         terminal.print(f"Cases, with patients' images and ids: {root.path_of(layout.CASES)}")
+
+
+def _print_clinical_figures(context: Context, evaluation: Evaluation) -> None:
+    """The sites and the operating point, for a study that asks for them."""
+    study, terminal = context.study, context.terminal
+    if evaluation.sites is not None:
+        name = MEAN if study.classes[1:] else study.classes[0]
+        rows = evaluation.sites[evaluation.sites["class"] == name]
+        terminal.print_table("Held-out site", result_tables.site_table(rows))
+    if study.evaluation != EvaluationSettings():
+        terminal.print(*describe_operating_point(study, evaluation.metrics))
 
 
 def print_preparation_summary(context: Context, prepared: PreparedImages) -> None:

@@ -39,6 +39,10 @@ def select(context: Context, prepared: PreparedImages) -> list[Fold]:
         return splits_output(folds, prepared)
 
     run_stage(context, SELECT, make, selection_inputs(study, prepared))
+    return read_folds(context, prepared)
+
+
+def read_folds(context: Context, prepared: PreparedImages) -> list[Fold]:
     return folds_from_arrow(
         from_parquet(context.folder.read(SELECT.name, SPLITS)), len(prepared.cohort)
     )

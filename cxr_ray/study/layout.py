@@ -12,6 +12,7 @@ PREDICTIONS = "predictions.parquet"
 HISTORY = "history.csv"
 REPORT = "report.html"
 CASES = "cases.html"
+FIGURES = "figures"  # the report's plots, as SVG
 LOG = "log.txt"
 TIMINGS = "timings.csv"
 PREVIOUS = "previous"  # files that a command would otherwise have destroyed

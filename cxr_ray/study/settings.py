@@ -1,6 +1,7 @@
 """Every setting of a study, with its default and a line of help."""
 
 import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, Tag
@@ -15,6 +16,7 @@ BUILT_IN_NETWORKS = ("densenet121", "tiny")
 MIN_IMAGE_SIZE = 32
 MAX_IMAGE_SIZE = 1024
 MAX_TRIALS = 100_000
+THRESHOLD_SETTINGS = ("sensitivity", "specificity", "threshold")
 RECIPE_SETTINGS = {"epochs", "learning_rate", "batch_size", "frozen_stages", "grow_from"}
 
 
@@ -31,6 +33,7 @@ Names = Annotated[
 ]
 Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
 TableColumn = Literal[
     "path", "labels", "patient", "exam", "date", "view", "age", "sex", "severity", "split", "site",
@@ -43,6 +46,28 @@ def _check_source_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise ValueError("a source's name may hold letters, digits, spaces, '.', '_' and '-'")
     return name
+
+
+def _read_date(value: Any) -> Any:
+    """pydantic alone would take `20190101` for a number of seconds."""
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError("write the date as 2019-01-31") from None
+
+
+def _one_or_by_class(value: object) -> str:
+    return "[by class]" if isinstance(value, dict) else "[number]"
+
+
+ShareByClass = Annotated[
+    Annotated[Share, Tag("[number]")] | Annotated[dict[str, Share], Tag("[by class]")],
+    Discriminator(_one_or_by_class),
+]
+NumberByClass = Annotated[
+    Annotated[float, Tag("[number]")] | Annotated[dict[str, float], Tag("[by class]")],
+    Discriminator(_one_or_by_class),
+]
 
 
 class Section(BaseModel):
@@ -268,21 +293,28 @@ class SelectSettings(Section):
 
 
 class SplitSettings(Section):
-    kind: Literal["folds", "given", "source", "rest", "all"] = "folds"
+    kind: Literal["folds", "given", "source", "time", "site", "rest", "all"] = "folds"
     """Which images are the test set.
 
     `folds` cross-validates. `given` uses the sources' own test set. `source` holds out whole
-    sources. `rest` tests on the patients that a search did not use. `all` has no test set, for a
-    final model. If a table has a `split` column, the default is `given`.
+    sources. `time` tests on the later images. `site` holds out each hospital in turn. `rest` tests
+    on the patients that a search did not use. `all` has no test set, for a final model. If a table
+    has a `split` column, the default is `given`.
     """
     test: Names = ()
-    """For `kind: source`: the sources to hold out."""
+    """For `kind: source`: the sources to hold out. For `kind: site`: the sites to hold out in
+    turn, by default all that have 10 patients.
+    """
+    test_from: Annotated[date, BeforeValidator(_read_date)] | None = None
+    """For `kind: time`: the first day of the test period, such as `2019-01-01`."""
     folds: int = Field(default=5, ge=2, le=100)
     """The number of folds."""
     repeats: int = Field(default=1, ge=1, le=100)
     """Each repeat draws new folds, a new validation part and new seeds."""
     val: float = Field(default=0.125, gt=0, le=0.5)
     """The share of each training fold that is kept for validation."""
+    train_share: Share | None = None
+    """Train and validate on only this share of the patients outside the test set."""
     seed: int = Field(default=0, ge=0)
     """Seeds the splits, the selection and the training."""
     protocol: Literal["patient", "paper"] = "patient"
@@ -292,8 +324,12 @@ class SplitSettings(Section):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        if (self.kind == "source") != bool(self.test):
+        if self.kind != "site" and (self.kind == "source") != bool(self.test):
             raise ValueError("to hold sources out, give both `kind: source` and `test: [NAME]`")
+        if (self.kind == "time") != bool(self.test_from):
+            raise ValueError("to split by time, give both `kind: time` and `test_from: DATE`")
+        if self.protocol == "paper" and self.train_share:
+            raise ValueError("protocol: paper splits by image, so it has no share of patients")
         if self.kind == "rest" and not self.searched:
             raise ValueError("kind: rest needs `searched`, which the best.yaml of a search has")
         if self.protocol == "paper" and self.searched:
@@ -305,11 +341,11 @@ class SplitSettings(Section):
     @property
     def is_given(self) -> bool:
         """Whether the assignment to training and test is fixed in advance."""
-        return self.kind in ("given", "source")
+        return self.kind in ("given", "source", "time")
 
     @property
     def folds_per_repeat(self) -> int:
-        return self.folds if self.kind == "folds" else 1
+        return {"folds": self.folds, "site": len(self.test)}.get(self.kind, 1)
 
 
 class TrainSettings(Section):
@@ -369,6 +405,40 @@ class ResourceSettings(Section):
     """Give up when the cluster has had no room for this long."""
 
 
+class EvaluationSettings(Section):
+    sensitivity: ShareByClass | None = None
+    """Choose each threshold on the validation data so as to find this share of the positives.
+
+    This and the next three take one number, or one for each class as `{Effusion: 0.95}`.
+    """
+    specificity: ShareByClass | None = None
+    """Choose each threshold so as to clear this share of the negatives."""
+    threshold: NumberByClass | None = None
+    """A threshold that is fixed in advance, such as a vendor's own."""
+    prevalence: ShareByClass | None = None
+    """Also give PPV and NPV for a population in which this share has the finding."""
+    unit: Literal["image", "exam", "patient"] = "image"
+    """What counts as one case. An exam or a patient gets the mean of its images' scores."""
+
+    @model_validator(mode="after")
+    def _check_one_rule_for_a_class(self) -> Self:
+        rules = list(self.threshold_rules.values())
+        names = [name for rule in rules if isinstance(rule, dict) for name in rule]
+        has_rule_for_all = any(not isinstance(rule, dict) for rule in rules)
+        if len(set(names)) < len(names) or (has_rule_for_all and len(rules) > 1):
+            raise ValueError("give a class only one of sensitivity, specificity and threshold")
+        return self
+
+    @property
+    def threshold_rules(self) -> dict[str, Any]:
+        """Those of the three settings that decide a threshold which are set."""
+        return self.model_dump(include=set(THRESHOLD_SETTINGS), exclude_none=True)
+
+    def value(self, setting: str, class_name: str) -> float | None:
+        given = getattr(self, setting)
+        return given.get(class_name) if isinstance(given, dict) else given
+
+
 class AuditSettings(Section):
     enabled: bool = True
     """Test each class for shortcuts, subgroups and calibration."""
@@ -425,6 +495,7 @@ class Study(Section):
     select: SelectSettings = SelectSettings()
     split: SplitSettings = SplitSettings()
     train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
     audit: AuditSettings = AuditSettings()
     report: ReportSettings = ReportSettings()
     resources: ResourceSettings = ResourceSettings()
@@ -446,7 +517,7 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _check_held_out_sources(self) -> Self:
-        if not set(self.split.test) < set(self.sources):
+        if self.split.kind == "source" and not set(self.split.test) < set(self.sources):
             raise ValueError(
                 f"split.test must name some of the sources ({', '.join(self.sources)}), and leave "
                 "one to train on"
@@ -459,6 +530,24 @@ class Study(Section):
             raise ValueError("select.redraw would train on test images under split.protocol: paper")
         if self.select.redraw and self.train.recipe == "probe":
             raise ValueError("select.redraw needs epochs, which train.recipe: probe does not have")
+        return self
+
+    @model_validator(mode="after")
+    def _check_threshold_rules(self) -> Self:
+        if self.task.kind == "multiclass" and self.evaluation.threshold_rules:
+            raise ValueError(
+                "a multiclass task predicts the likeliest class, and has no threshold to choose. "
+                "For an operating point, set task.kind: multilabel"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_site_split(self) -> Self:
+        if self.split.kind == "site" and self.split.searched:
+            raise ValueError(
+                "split.kind: site cannot test settings that a search chose on those same sites. "
+                "Search with one site held out as a source, or with split.kind: time"
+            )
         return self
 
     @property

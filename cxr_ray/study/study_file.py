@@ -21,7 +21,8 @@ from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Study
 from cxr_ray.study.yaml_reader import MAX_DEPTH, KeyPath, parse_yaml
 
 MAX_BYTES = 1_000_000
-PYDANTIC_ONLY_KEYS = ("[key]", "[names]", "[range]")  # in an error's key path, but not in the file
+# These are in an error's key path, but not in the file.
+PYDANTIC_ONLY_KEYS = ("[key]", "[names]", "[range]", "[number]", "[by class]")
 RECORDED_PACKAGES = "ray torch torchvision faiss-gpu faiss-cpu opencv-python-headless numpy pyarrow"
 StudySource = PathLike | Mapping[str, Any]
 

@@ -11,6 +11,7 @@ import pandas as pd
 from cxr_ray.cohort.cohort import Role
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.cohort.varpedis import Selection
+from cxr_ray.errors import InputError
 from cxr_ray.finished.models import find_models
 from cxr_ray.migration import Migration
 from cxr_ray.report.search import SearchReport
@@ -78,6 +79,11 @@ def tune(
     base = with_largest_size(base, space)
     first_round = trials.choose_first_round(base, space)
     settings, images, usable_count, _ = catalog_with_notes(base, terminal)
+    if settings.split.kind == "site":
+        raise InputError(
+            "a search cannot hold out each site in turn, since it would then have seen them all. "
+            "Set split.kind: folds or time, or hold one site out as a source."
+        )
     base = base.model_copy(update={"split": settings.split})  # A table may have given the split.
     require_trainable(settings, images)
     weights = read_weights(base.network.weights)

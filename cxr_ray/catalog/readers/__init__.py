@@ -37,6 +37,7 @@ class Reader(NamedTuple):
     site: str | None = None  # If another source's hospital took the images, that source's kind.
     options: tuple[str, ...] = ()  # the settings that only some readers take
     reads_headers: bool = False  # DICOM headers add to what the reader says.
+    has_true_dates: bool = True  # Some publishers shift each patient's dates to hide them.
 
 
 USER_KINDS = ("table", "folders", "dicom")  # Each of the other kinds is one published data set.
@@ -58,8 +59,8 @@ READERS = {
     "dicom": Reader(folders.read, options=("label", *USER_OPTIONS), reads_headers=True),
     "nih": Reader(nih.read, options=PUBLISHED_OPTIONS),
     "chexpert": Reader(chexpert.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS),
-    "mimic": Reader(mimic.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS),
-    "brax": Reader(brax.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS),
+    "mimic": Reader(mimic.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS, has_true_dates=False),
+    "brax": Reader(brax.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS, has_true_dates=False),
     "padchest": Reader(padchest.read, options=PUBLISHED_OPTIONS),
     "vindr": Reader(vindr.read, options=PUBLISHED_OPTIONS),
     "covidx": Reader(covidx.read, REPUBLISHER, options=("images",)),

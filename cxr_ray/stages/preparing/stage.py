@@ -7,6 +7,7 @@ from functools import partial
 import pandas as pd
 import pyarrow as pa
 
+from cxr_ray.catalog.held_out import keep_patients_on_one_side
 from cxr_ray.catalog.images_file import hash_columns, images_from_arrow, images_to_arrow
 from cxr_ray.catalog.listing import require_files, used_images
 from cxr_ray.catalog.pixel_views import exclude_other_views
@@ -30,7 +31,7 @@ from cxr_ray.study.layout import IMAGES
 PREPARE = Stage(
     "prepare",
     version=3,
-    settings=("sources", "patient_ids", "task", "prepare", "split.kind"),
+    settings=("sources", "patient_ids", "task", "prepare", "split.kind", "split.test"),
     reason_to_ask="was made from other images or labels",
 )
 COLUMNS_FOR_LATER_STAGES = "image_id source site patient group labels ruled_out normal digest"
@@ -64,10 +65,12 @@ def prepare(
     listed: pd.DataFrame,
     models: TrainedModels | None = None,
     other_weights: Iterable[str] = (),
+    has_scores: bool = False,
 ) -> PreparedImages:
     """With `models`, the images are prepared as for those, and what they have seen is left out.
 
     `other_weights` are the starting weights that a search tries besides the study's own.
+    `has_scores` says that the scores come from a file, so that no network is needed.
     """
     history = TrainingHistory()
     if models:
@@ -75,6 +78,8 @@ def prepare(
         preparer = ImagePreparer(
             context, trains=False, crop_version=models.metadata[0]["imaging_version"]
         )
+    elif has_scores:
+        preparer = ImagePreparer(context, trains=False)
     else:
         history.add_starting_weights(context.study, other_weights)
         preparer = ImagePreparer(context)
@@ -88,7 +93,7 @@ def prepare(
     # The decoder's libraries may be better now, which no key can show.
     had_faults = context.folder.published.get(PREPARE.name, {}).get("has_faults", False)
     retry_files = context.folder.update and had_faults
-    make = partial(_make, preparer, images, history, is_test_only=bool(models))
+    make = partial(_make, preparer, images, history, is_test_only=bool(models) or has_scores)
     run_stage(context, PREPARE, make, inputs, force=retry_files)
     table = from_parquet(context.folder.read(PREPARE.name, IMAGES))
     return PreparedImages(preparer, images_from_arrow(table), history)
@@ -132,7 +137,8 @@ def _make(
         images = group_duplicates(
             images, identify_exposures(preparer, images), study.split.is_given
         )
-    images = catalog.restrict_to_task(images, study.task)
+    # Copies may have shown that two patients on different sides of the split are one.
+    images = keep_patients_on_one_side(study, catalog.restrict_to_task(images, study.task))
     require_usable = catalog.require_testable if is_test_only else catalog.require_trainable
     require_usable(study, images)
     table = images_to_arrow(images)

@@ -32,6 +32,7 @@ REDRAW_STREAM = 1  # It keeps these random numbers apart from those that order a
 class FinishedModel(NamedTuple):
     model: Model
     fitted_metadata: ModelMetadata  # its calibration, its thresholds and its detector
+    validation_scores_NC: np.ndarray  # from the model as it was before it saw those images
     details: dict[str, Any]  # for the run's manifest
 
 
@@ -84,7 +85,7 @@ def finish_model(
     study = data.study
     if not study.has_probe:
         model = Model(network, None, None)
-        return FinishedModel(model, _fit_metadata(data, run, model), {})
+        return FinishedModel(model, *_calibrate(data, run, model), {})
 
     def dataset(rows: np.ndarray, for_training: bool) -> Dataset:
         return inputs.make_dataset(data, rows, inputs.grid_inputs(data, rows), for_training)
@@ -94,7 +95,7 @@ def finish_model(
     probe, settings = choose_probe(criterion, train, dataset(run.val_rows, False), device)
     pretrained = Classifier(study.network.architecture, len(study.classes), hardware)
     pretrained.load_backbone(data.weights)
-    metadata = _fit_metadata(data, run, Model(network, probe, pretrained))
+    metadata, scores_NC = _calibrate(data, run, Model(network, probe, pretrained))
     # The validation images have now done their work, and a small study needs every image. With
     # selection or weights they would change the mix of classes, and so spoil the calibration.
     has_natural_mix = study.select.method == "all" and train.targets.weights_NC is None
@@ -103,14 +104,17 @@ def finish_model(
         rows = np.union1d(run.train_rows, run.val_rows)
         probe = fit_probe(criterion, dataset(rows, for_training=True), settings, device)
     details = {"probe_penalty": settings.penalty, "probe_saw_validation": fits_again}
-    return FinishedModel(Model(network, probe, pretrained), metadata, details)
+    return FinishedModel(Model(network, probe, pretrained), metadata, scores_NC, details)
 
 
 def _seed(data: TrainingData, run: TrainingRun) -> int:
     return int(hash_values(data.study.split.seed, run.id)[:15], 16)
 
 
-def _fit_metadata(data: TrainingData, run: TrainingRun, model: Model) -> ModelMetadata:
+def _calibrate(
+    data: TrainingData, run: TrainingRun, model: Model
+) -> tuple[ModelMetadata, np.ndarray]:
+    """The metadata that is fitted on the validation images, and those images' scores."""
     criterion = CRITERIA[data.study.task.kind]
     weights_NC = training_weights(data.study, data.cohort, run.train_rows)
     train = inputs.make_targets(data.cohort, run.train_rows, weights_NC)
@@ -120,14 +124,14 @@ def _fit_metadata(data: TrainingData, run: TrainingRun, model: Model) -> ModelMe
     logits_NC, val_ND = _logits_and_embeddings(data, run.val_rows, model)
     correction_C = prior_correction(criterion, train)
     calibration = calibrate(criterion, logits_NC, val, correction_C)
+    scores_NC = calibration.probabilities(criterion, logits_NC).numpy()
     if criterion.is_exclusive:
         thresholds = None if weights_NC is None else correction_C.exp().tolist()
     else:
-        scores_NC = calibration.probabilities(criterion, logits_NC).numpy()
         prevalence_C = prevalence(train.labels_NC).numpy()
         thresholds = choose_thresholds(val.labels_NC.numpy(), scores_NC, prevalence_C)
     detector = OutOfDistributionDetector.fit(sample_ND, val_ND)
-    return {"calibration": calibration, "thresholds": thresholds, "familiar": detector}
+    return {"calibration": calibration, "thresholds": thresholds, "familiar": detector}, scores_NC
 
 
 @torch.no_grad()

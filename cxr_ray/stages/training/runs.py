@@ -17,6 +17,7 @@ from cxr_ray.stages.runner import Context, Stage
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.folder import Manifest
 from cxr_ray.storage.hashing import hash_values
+from cxr_ray.study.layout import STATE
 from cxr_ray.study.settings import Study
 
 # It follows no stage. Its key has the images themselves, so more seeds or repeats keep old runs.
@@ -60,6 +61,11 @@ class TrainingRun(NamedTuple):
     @property
     def model_file(self) -> str:
         return f"models/{self.id}.safetensors"
+
+    @property
+    def validation_file(self) -> str:
+        """The scores of its validation images, from which any threshold can be chosen."""
+        return f"{STATE}/{self.name}.validation.npy"
 
 
 @dataclass(frozen=True)

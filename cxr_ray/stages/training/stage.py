@@ -12,12 +12,11 @@ from cxr_ray.cluster.placement import Placement
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.errors import RunError
 from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_to_parquet
-from cxr_ray.evaluation.thresholds import decide
-from cxr_ray.model_file import read_metadata, with_metadata
 from cxr_ray.report.tables import count_of
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.stages.training import runs as planning
+from cxr_ray.stages.training.amending import store_thresholds
 from cxr_ray.stages.training.runs import TrainingData, TrainingRun
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.folder import Manifest
@@ -26,7 +25,7 @@ from cxr_ray.study.layout import HISTORY, PREDICTIONS, run_manifests
 from cxr_ray.study.old_formats import upgrade_run
 from cxr_ray.study.run_folder import RunFolder
 
-TRAIN: Stage = Stage("train", version=1, after=("prepare", "select"))
+TRAIN: Stage = Stage("train", version=2, after=("prepare", "select"))
 
 
 def train(context: Context, prepared: PreparedImages, folds: list[Fold]) -> list[TrainingRun]:
@@ -42,47 +41,34 @@ def train(context: Context, prepared: PreparedImages, folds: list[Fold]) -> list
             context, prepared, runs, missing, finished[0]["study_id"] if finished else common_key
         )
 
+    store_thresholds(context, prepared, runs)
     manifests = manifests_of(folder, runs)
     for manifest in manifests.values():
         context.terminal.note_device("Training", manifest["hardware"])
-    scores_files = [
-        next(f for f in manifests[run.id]["files"] if f.endswith(".npy")) for run in runs
-    ]
+    multiclass = study.task.kind == "multiclass"
+
+    def predictions_of(run: TrainingRun) -> Predictions:
+        manifest = manifests[run.id]
+        (file,) = manifest["files"].keys() - {run.model_file, run.validation_file}
+        scores_NC = from_npy(folder.read(run.name, file))
+        labels_NC = prepared.cohort.labels_NC[run.test_rows]
+        return Predictions.from_thresholds(
+            run.id, run.test_rows, labels_NC, scores_NC, manifest["thresholds"], multiclass
+        )
 
     def make() -> StageOutput:
-        predictions = []
-        for run, file in zip(runs, scores_files, strict=True):
-            scores_NC = from_npy(folder.read(run.name, file))
-            predicted_NC = decide(
-                scores_NC, manifests[run.id]["thresholds"], study.task.kind == "multiclass"
-            )
-            labels_NC = prepared.cohort.labels_NC[run.test_rows]
-            predictions.append(
-                Predictions(run.id, run.test_rows, labels_NC, scores_NC, predicted_NC)
-            )
+        predictions = list(map(predictions_of, runs))
         table = predictions_to_parquet(predictions, prepared.image_ids, study.classes)
         return StageOutput({PREDICTIONS: table, HISTORY: to_csv(planning.history_table(manifests))})
 
     # A damaged run is trained again under the same key, and its history then shows that it is new.
-    run_stage(context, TRAIN, make, [(run.key, manifests[run.id]["history"]) for run in runs])
+    inputs = [(m["key"], m["history"], m["thresholds"]) for m in manifests.values()]
+    run_stage(context, TRAIN, make, inputs)
     return runs
 
 
 def manifests_of(folder: RunFolder, runs: list[TrainingRun]) -> dict[RunId, Manifest]:
     return {run.id: upgrade_run(folder.current[run.name]) for run in runs}
-
-
-def store_cautions(folder: RunFolder, runs: list[TrainingRun], cautions: list[str]) -> None:
-    """Write what the audit found into each model's file, so that it goes wherever the file goes."""
-    for run in runs:
-        manifest = folder.current[run.name]
-        if manifest.get("cautions", cautions) != cautions:  # An older version's file is left alone.
-            files = {file: folder.read(run.name, file) for file in manifest["files"]}
-            model = files[run.model_file]
-            files[run.model_file] = with_metadata(
-                model, read_metadata(model) | {"cautions": cautions}
-            )
-            folder.add(run.name, files, **manifest | {"cautions": cautions})
 
 
 def _train_runs(

@@ -52,7 +52,9 @@ def train_and_store(
         if training.distributed.rank:
             return
 
-    model, fitted_metadata, details = finish_model(data, run, network, hardware)
+    model, fitted_metadata, validation_scores_NC, details = finish_model(
+        data, run, network, hardware
+    )
     metadata = _model_metadata(data, study_id, run, hardware) | fitted_metadata
     scores_NC = np.empty((0, len(data.study.classes)))
     if len(run.test_rows):
@@ -60,6 +62,7 @@ def train_and_store(
         scores_NC = Predictor([model], [metadata]).predict_from_inputs(batches).scores_NC
     files = {run.model_file: save_tensors(model.tensors(), metadata)}
     files[f"{layout.STATE}/{run.name}.npy"] = to_npy(scores_NC)
+    files[run.validation_file] = to_npy(validation_scores_NC)
     has_several_sites = len(np.unique(data.cohort.sites_N[run.val_rows])) > 1
     pending.commit(
         layout.manifest_file(run.name),

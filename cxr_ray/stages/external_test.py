@@ -9,8 +9,8 @@ import pyarrow as pa
 from cxr_ray.cohort.cohort import Role
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.cohort.varpedis import Selection
+from cxr_ray.errors import InputError
 from cxr_ray.evaluation.predictions import Predictions, RunId, predictions_to_parquet
-from cxr_ray.evaluation.thresholds import decide
 from cxr_ray.finished.batches import PredictionWorker
 from cxr_ray.finished.models import TrainedModels
 from cxr_ray.stages.preparing.stage import PreparedImages
@@ -20,14 +20,23 @@ from cxr_ray.stages.select import SELECT, splits_output
 from cxr_ray.stages.training.stage import TRAIN
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.study.layout import PREDICTIONS
-from cxr_ray.study.settings import SelectSettings, SplitSettings, Study
+from cxr_ray.study.settings import THRESHOLD_SETTINGS, SelectSettings, SplitSettings, Study
 
 # It takes the place of `train` in the run folder, where the later stages look for predictions.
-SCORE = replace(TRAIN, reason_to_ask="holds the predictions of other models, or for other images")
+EXTERNAL_TEST = replace(
+    TRAIN, reason_to_ask="holds the predictions of other models, or for other images"
+)
 
 
 def study_for_models(study: Study, trained: Study) -> Study:
     """The study's images, under the task and the preparation that the models were trained with."""
+    for name, value in study.evaluation.threshold_rules.items():
+        if value != getattr(trained.evaluation, name):
+            raise InputError(
+                f"evaluation.{name}: an external test keeps the models' thresholds. Set it in the "
+                "models' own study, and run that with --update, which trains nothing."
+            )
+    rules = trained.evaluation.model_dump(include=set(THRESHOLD_SETTINGS))
     subset = study.task.model_dump(include={"balance", "most_per_class"})
     settings = {
         "task": trained.task.model_copy(update=subset),
@@ -36,13 +45,14 @@ def study_for_models(study: Study, trained: Study) -> Study:
         "embedder": None,
         "train": trained.train.model_copy(update={"seeds": 1}),
         "select": SelectSettings(),
+        "evaluation": study.evaluation.model_copy(update=rules),
         "tune": None,
         "split": SplitSettings(kind="all", seed=study.split.seed),
     }
     return study.model_copy(update=settings)
 
 
-def score(context: Context, prepared: PreparedImages, models: TrainedModels) -> None:
+def apply_models(context: Context, prepared: PreparedImages, models: TrainedModels) -> None:
     """All the images are one test set, and the mean of the models' probabilities is one run."""
     count = len(prepared.cohort)
     fold = Fold(0, 0, np.full(count, Role.test, np.int8), Selection.empty(count))
@@ -51,14 +61,12 @@ def score(context: Context, prepared: PreparedImages, models: TrainedModels) -> 
 
     def make() -> StageOutput:
         scores_NC = _predict(context, prepared, models)
-        predicted_NC = decide(scores_NC, models.thresholds, models.is_multiclass)
-        run = Predictions(
-            RunId(), np.arange(count), prepared.cohort.labels_NC, scores_NC, predicted_NC
-        )
+        arrays = (np.arange(count), prepared.cohort.labels_NC, scores_NC)
+        run = Predictions.from_thresholds(RunId(), *arrays, models.thresholds, models.is_multiclass)
         table = predictions_to_parquet([run], prepared.image_ids, models.classes)
         return StageOutput({PREDICTIONS: table}, result=hash_values(*inputs))
 
-    run_stage(context, SCORE, make, inputs)
+    run_stage(context, EXTERNAL_TEST, make, [*inputs, models.thresholds])
 
 
 def _predict(context: Context, prepared: PreparedImages, models: TrainedModels) -> np.ndarray:

@@ -1,0 +1,126 @@
+"""Reading another model's scores from a table, and finding the image that each row means."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cxr_ray.catalog.blanks import BLANKS
+from cxr_ray.catalog.columns import HEADINGS, OTHER_HEADINGS
+from cxr_ray.catalog.files import stem
+from cxr_ray.catalog.filters import as_numbers
+from cxr_ray.catalog.findings import canonical_name, spelling_key
+from cxr_ray.catalog.table_files import TextTable, read_table
+from cxr_ray.errors import InputError
+from cxr_ray.storage.paths import AnyPath, absolute
+from cxr_ray.study.settings import Study
+
+PATH_HEADINGS = [*HEADINGS["path"], *OTHER_HEADINGS["path"]]
+HEADINGS_OF_A_LONE_SCORE = ("score", "probability")  # for a study with one class
+
+
+class ScoreTable(NamedTuple):
+    scores: pd.DataFrame  # a column for each class, by the paths of the study's files
+    classes_without_column: list[str]
+    unmatched_rows: int  # They name no image of the study.
+
+
+def read_scores(
+    path: AnyPath, study: Study, images: pd.DataFrame, required_classes: Sequence[str] | None
+) -> ScoreTable:
+    """An image whose row has a blank score is left out, like one that has no row."""
+    table = read_table(path, {"path": PATH_HEADINGS})
+    columns = _class_columns(table, study.classes)
+    lacking = [name for name in study.classes if name not in columns]
+    if not columns or (lacking and (required_classes or study.task.kind == "multiclass")):
+        raise InputError(
+            f"{table.header_location}: there is no column for {', '.join(lacking)}. The headings "
+            f"are {', '.join(table.header)[:300]}. Name each column of scores after its class."
+        )
+    scores = pd.DataFrame({name: _numbers(table, column) for name, column in columns.items()})
+    files = _match_files(table, table.cells[table.columns_named(PATH_HEADINGS)[0]], images)
+    if files.isna().all():
+        raise InputError(
+            f"{path}: no row names an image of the study, whose paths are like "
+            f"{images['path'].iloc[0]}. The last folders and the file's name are enough."
+        )
+    scores = scores[files.notna()].dropna()
+    first_rows = scores.index.to_series().groupby(files).transform("first")
+    differs = (scores != scores.loc[first_rows].to_numpy()).any(axis=1)
+    if differs.any():
+        row = differs.idxmax()
+        raise InputError(
+            f"{table.location(row)}: row {first_rows[row]} gives {files[row]} other scores; keep "
+            "one"
+        )
+    return ScoreTable(scores.groupby(files).first(), lacking, int(files.isna().sum()))
+
+
+def _class_columns(table: TextTable, classes: Sequence[str]) -> dict[str, int]:
+    # Our own CSV files have an apostrophe before text that starts like a formula.
+    keys = [spelling_key(canonical_name(heading.removeprefix("'"))) for heading in table.header]
+    columns = {}
+    for name in classes:
+        found = [number for number, key in enumerate(keys) if key == spelling_key(name)]
+        if not found and len(classes) == 1:
+            found = table.columns_named(HEADINGS_OF_A_LONE_SCORE)
+        if len(found) > 1:
+            both = " and ".join(repr(table.header[number]) for number in found)
+            raise InputError(f"{table.header_location}: {both} could each be {name}; remove one")
+        if found:
+            columns[name] = found[0]
+    return columns
+
+
+def _numbers(table: TextTable, column: int) -> pd.Series:
+    """NaN for a blank cell. `87%` is 0.87."""
+    cells = table.cells[column].astype("str")
+    numbers = as_numbers(cells.str.removesuffix("%").str.replace("−", "-")).astype(float)
+    is_wrong = ~np.isfinite(numbers) & ~cells.str.lower().isin(BLANKS)
+    if is_wrong.any():
+        row = is_wrong.idxmax()
+        raise InputError(
+            f"{table.location(row)}: the score {cells[row]!r} under {table.header[column]!r} is "
+            "no number. Correct it, or leave the cell empty."
+        )
+    return numbers.mask(cells.str.endswith("%"), numbers / 100)
+
+
+def _match_files(table: TextTable, written: pd.Series, images: pd.DataFrame) -> pd.Series:
+    """The study's file for each row, or None.
+
+    A row may give the whole path, or one from the table's folder. Failing that, it may give the
+    end of the path, or a path on another computer that ends in the image's name within its source.
+    The file's extension does not count then, since models often read converted copies.
+    """
+    paths = set(images["path"])
+    written = written.map(lambda cell: cell.removeprefix("'").replace("\\", "/"))
+    in_full = [absolute(os.path.join(str(table.path.parent), cell)) for cell in written]
+    files = pd.Series([x if x in paths else None for x in in_full], written.index, object)
+    if files.notna().all():
+        return files
+    by_ending, by_name = defaultdict(set), defaultdict(set)
+    for name, path in zip(images["name"], images["path"], strict=True):
+        by_name[_endings(name)[0]].add(path)
+        for ending in _endings(path):
+            by_ending[ending].add(path)
+    matched_in_full = set(files)
+    for row, cell in written[files.isna()].items():
+        endings = _endings(cell)
+        found = by_ending.get(endings[0]) or next(filter(None, map(by_name.get, endings)), set())
+        if len(found) > 1:
+            raise InputError(
+                f"{table.location(row)}: {cell} could be {min(found)} or {max(found)}; "
+                "give more of its path"
+            )
+        files[row] = next(iter(found - matched_in_full), None)
+    return files
+
+
+def _endings(path: str) -> list[str]:
+    """For `a/b/1.png`, these are `a/b/1`, `b/1` and `1`."""
+    parts = stem(os.path.normpath(path)).strip("/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

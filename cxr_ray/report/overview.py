@@ -1,0 +1,139 @@
+"""The report's first screen: what was predicted, on whom, how well, and how far that holds."""
+
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from cxr_ray.report.count_tables import describe_size
+from cxr_ray.report.methods import network_name
+from cxr_ray.report.tables import format_share, join_names
+from cxr_ray.study.settings import Study
+
+# Where the scores come from: this study's training, an earlier study's models, or a file.
+Origin = Literal["training", "models", "file"]
+MAX_CLASSES_IN_WORDS = 3
+
+
+class Overview(NamedTuple):
+    title: str
+    predicted: str
+    population: str
+    scope: str  # where the figures can be expected to hold
+
+
+def make_overview(study: Study, tested: pd.DataFrame, origin: Origin) -> Overview:
+    """`tested` are the test images. A final model has none."""
+    names = join_names(study.classes)
+    is_few = len(study.classes) <= MAX_CLASSES_IN_WORDS
+    title = f"{names if is_few else f'{len(study.classes)} findings'} on chest radiographs"
+    question = (
+        "Whether a frontal chest radiograph shows "
+        f"{'each of ' if study.classes[1:] else ''}{names}."
+    )
+    if study.task.kind == "multiclass":
+        question = f"Which one of {names} a frontal chest radiograph shows."
+    model = {
+        "training": f"A {network_name(study)} network was trained for this study.",
+        "models": f"The {network_name(study)} models come unchanged from an earlier study.",
+        "file": "The scores come from a file; cxr-ray has not seen the model itself.",
+    }[origin]
+    sources = join_names([f"“{name}”" for name in study.sources])
+    reference = f"The reference standard is the labels in {sources}."
+    population = "No patient was set aside for a test."
+    if len(tested):
+        population = f"{_describe_population(tested)} {_describe_test(study, tested, origin)}"
+    return Overview(
+        title, f"{question} {model} {reference}", population.strip(), _scope(study, origin)
+    )
+
+
+def describe_operating_point(study: Study, metrics: pd.DataFrame) -> list[str]:
+    """Sensitivity and specificity in words. A class whose figures the audit withholds gets none."""
+    if metrics.empty:
+        return []
+    values = metrics.pivot(index="class", columns="metric", values="mean").loc[list(study.classes)]
+    values = values.dropna(subset=["sensitivity", "specificity"])
+    cases = f"{study.evaluation.unit}s"
+    if len(values) > 1:
+        sensitivity, specificity = (
+            f"{format_share(values[name].min())} to {format_share(values[name].max())}"
+            for name in ("sensitivity", "specificity")
+        )
+        return [f"By finding, the sensitivity is {sensitivity} and the specificity {specificity}."]
+    by_name = metrics.set_index(["class", "metric"])
+
+    def with_interval(name: str, metric: str) -> str:
+        value, low, high = map(
+            format_share, by_name.loc[(name, metric), ["mean", "ci_low", "ci_high"]]
+        )
+        return f"{value} ({low}–{high})"
+
+    sentences = []
+    for name, row in values.iterrows():
+        sentence = (
+            f"The model finds {with_interval(name, 'sensitivity')} of the {cases} with {name}, and "
+            f"clears {with_interval(name, 'specificity')} of those without"
+        )
+        for target in ("sensitivity", "specificity"):
+            if wanted := study.evaluation.value(target, name):
+                sentence += f", at a threshold chosen for {format_share(wanted)} {target}"
+        prevalence = study.evaluation.value("prevalence", name)
+        if prevalence and pd.notna(ppv := row["ppv_at_prevalence"]):
+            sentence += (
+                f". Where {format_share(prevalence)} have it, {format_share(ppv)} of the model's "
+                "positive results would be right"
+            )
+        sentences.append(f"{sentence}.")
+    return sentences
+
+
+def _describe_population(tested: pd.DataFrame) -> str:
+    people = tested.drop_duplicates("group")
+    facts = []
+    if people["age"].notna().any():
+        facts.append(f"median age {people['age'].median():.0f}")
+    if len(sexes := people["sex"][people["sex"].isin(["F", "M"])]):
+        facts.append(f"{(sexes == 'F').mean():.0%} female")
+    text = describe_size(tested) + (f" ({', '.join(facts)})" if facts else "")
+    text += f" from {join_names(sorted(tested['site'].unique()))}"
+    if years := describe_years(tested):
+        text += f", dated {years}"
+    return f"{text}."
+
+
+def describe_years(images: pd.DataFrame) -> str:
+    """For example, `2017 to 2020`. It is empty if no image has a date."""
+    years = sorted({date[:4] for date in images["date"].dropna()})
+    return " to ".join(dict.fromkeys(years[:1] + years[-1:]))
+
+
+def _describe_test(study: Study, tested: pd.DataFrame, origin: Origin) -> str:
+    split = study.split
+    if origin != "training":
+        return ""
+    text = {
+        "folds": f"They were tested by {split.folds}-fold cross-validation.",
+        "given": "They are the test set that the source itself defines.",
+        "source": "The model was trained only on the other sources.",
+        "time": f"The model was trained only on images from before {split.test_from}.",
+        "site": "Each site was tested by a model that was trained only on the other sites.",
+        "rest": "They had been set aside before the settings were chosen.",
+    }[split.kind]
+    if tested["patient"].notna().all() and split.protocol == "patient":
+        text += " No patient was in both training and test."
+    return text
+
+
+def _scope(study: Study, origin: Origin) -> str:
+    if origin == "file":
+        return (
+            "If the model was trained on any of these patients, the figures are too high. "
+            "cxr-ray cannot check that."
+        )
+    if origin == "models" or study.split.kind in ("site", "source"):
+        return (
+            "The figures hold for the places that were tested. Another hospital may differ again."
+        )
+    if study.split.kind == "all":
+        return ""
+    return "No hospital was held out for the test, so expect lower figures at a new one."
