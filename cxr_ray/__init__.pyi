@@ -3,6 +3,7 @@ from .comparison import compare as compare
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .exporting.command import export as export
+from .finished.result import open_run as open_run
 from .imaging.decode import read_image as read_image
 from .learning_curve import curve as curve
 from .pipeline import evaluate as evaluate

@@ -11,8 +11,9 @@ from cxr_ray.catalog.listing import used_images
 from cxr_ray.catalog.task import positive_findings
 from cxr_ray.cohort.cohort import Role
 from cxr_ray.cohort.splits import make_folds
-from cxr_ray.errors import InputError
+from cxr_ray.errors import InputError, parse_at
 from cxr_ray.evaluation import precision
+from cxr_ray.own_code import is_own_code
 from cxr_ray.report import count_tables
 from cxr_ray.report.methods import describe_design
 from cxr_ray.report.notes import data_notes
@@ -20,7 +21,7 @@ from cxr_ray.report.tables import DASH, format_counts
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.catalog import Catalog, catalog_study, make_cohort, require_trainable
 from cxr_ray.study.search_space import read_search_space
-from cxr_ray.study.settings import SelectSettings, Study
+from cxr_ray.study.settings import BUILT_IN_NETWORKS, SelectSettings, Study
 
 PROVISIONAL = "`run` may leave out some more: copies, unreadable files and other views."
 
@@ -42,6 +43,7 @@ def check(study: Study, as_json: bool = False) -> None:
     if study.tune:
         read_search_space(study)  # It raises an error if the space is invalid.
     catalog = catalog_study(study, quick=True)
+    _require_known_architectures(catalog.study)
     show = _print_json if as_json else _print_tables
     try:
         require_trainable(catalog.study, catalog.images)
@@ -49,6 +51,17 @@ def check(study: Study, as_json: bool = False) -> None:
         show(catalog, None)
         raise
     show(catalog, _plan_split(catalog))
+
+
+def _require_known_architectures(study: Study) -> None:
+    """`run` leaves this to a worker, since timm takes seconds to import."""
+    for setting, network in (("network", study.network), ("embedder", study.embedder)):
+        if network and not (
+            network.architecture in BUILT_IN_NETWORKS or is_own_code(network.architecture)
+        ):
+            from cxr_ray.learning.timm_backbone import require_known_architecture
+
+            parse_at(f"{setting}.architecture", require_known_architecture, network.architecture)
 
 
 def _plan_split(catalog: Catalog) -> PlannedSplit:

@@ -31,6 +31,11 @@ Update = Annotated[
 ]
 
 
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import the module of a model's own network.")
+]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"cxr-ray {cxr_ray.__version__}")
@@ -152,9 +157,18 @@ def evaluate(
     overrides: Overrides = None,
     address: Address = None,
     update: Update = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Test finished models, thresholds frozen, on another study's labelled images."""
-    cxr_ray.evaluate(run, study, out, overrides=overrides or (), address=address, update=update)
+    cxr_ray.evaluate(
+        run,
+        study,
+        out,
+        overrides=overrides or (),
+        address=address,
+        update=update,
+        trust_code=trust_code,
+    )
 
 
 @app.command()
@@ -195,20 +209,46 @@ def predict(
         str | None, typer.Option(metavar="DIR", help="Also write heat maps here.")
     ] = None,
     address: Address = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Give each image a calibrated probability per class."""
     from cxr_ray.prediction import command
 
-    command.predict(run, paths, out, heat_maps, address)
+    command.predict(run, paths, out, heat_maps, address, trust_code)
 
 
 @app.command()
 def export(
     run: ModelsFolder,
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")],
+    trust_code: TrustCode = False,
 ) -> None:
     """Write the models as ONNX, with a model card and TensorBoard curves."""
-    cxr_ray.export(run, out)
+    cxr_ray.export(run, out, trust_code=trust_code)
+
+
+@app.command()
+def serve(
+    run: ModelsFolder,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="Any address but loopback needs a token in CXR_RAY_TOKEN.")
+    ] = "127.0.0.1",
+    address: Address = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Answer over HTTP, with a page to drop a film on."""
+    from cxr_ray.serving import command
+
+    command.serve(run, host, port, address, trust_code)
+
+
+@app.command()
+def status(run: Annotated[str, typer.Argument(metavar="DIR", help="The run folder.")]) -> None:
+    """Say how far a running or stopped study is."""
+    from cxr_ray.status import describe_status
+
+    print(*describe_status(run), sep="\n")
 
 
 def main() -> None:

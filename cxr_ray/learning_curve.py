@@ -20,6 +20,7 @@ from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.report.learning_curve import curve_table, describe_curve
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages import catalog
+from cxr_ray.stages.follow_weights import follow_weights
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.paths import PathLike
 from cxr_ray.storage.tables import from_parquet, to_csv
@@ -104,13 +105,13 @@ def _choose_shares(listed: catalog.Catalog) -> list[float]:
 
 def _with_share(given: Study, settled: Study, share: float) -> dict[str, Any]:
     """Only the whole study is audited. A class that its audit withholds gets no curve."""
-    values: dict[str, Any] = given.model_dump() | {
+    values: dict[str, Any] = follow_weights(given).model_dump() | {
         "split": settled.split.model_dump(),
         "tune": None,
     }
     if share < 1:
         values["split"]["train_share"] = share
-        values |= {"audit": {"enabled": False}, "report": {"images": False}}
+        values |= {"audit": {"enabled": False}, "report": {"images": False}, "tracking": {}}
     return values
 
 

@@ -20,6 +20,8 @@ class ModelMetadata(TypedDict, total=False):
     run: Sequence[int]  # repeat, fold and seed
     folds: int
     architecture: str
+    network: dict[str, Any]  # those of `NetworkOptions` that are set
+    trained_on: Sequence[str]  # the published sets that its starting weights saw
     hidden: int  # the width of a dense layer before the last one, or 0
     shared_stages: int  # This many of the first stages are the same in all the study's models.
     task: str
@@ -39,6 +41,24 @@ class ModelMetadata(TypedDict, total=False):
 
 def read_metadata(data: bytes) -> Any:
     return json.loads(_header(data)["__metadata__"][METADATA_KEY])
+
+
+def is_safetensors(data: bytes) -> bool:
+    return data[8:9] == b"{"
+
+
+def is_our_model(data: bytes) -> bool:
+    try:
+        return is_safetensors(data) and bool(read_metadata(data))
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def tensor_shapes(data: bytes) -> dict[str, list[int]]:
+    try:
+        return {name: x["shape"] for name, x in _header(data).items() if name != "__metadata__"}
+    except (KeyError, TypeError, ValueError):
+        return {}  # Loading the file reports its damage.
 
 
 def with_metadata(data: bytes, metadata: Mapping[str, Any]) -> bytes:

@@ -6,17 +6,14 @@ catalog → prepare → select → train ─┐
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
-
-import pandas as pd
 
 from cxr_ray.catalog.score_table import read_scores
 from cxr_ray.errors import InputError
-from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.finished.models import find_models
+from cxr_ray.finished.result import Result
 from cxr_ray.migration import Migration
-from cxr_ray.report.cautions import cautions
+from cxr_ray.report.cautions import cautions, seen_set_cautions
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages import catalog, given_scores, report, score_source
 from cxr_ray.stages.evaluate import evaluate_predictions
@@ -24,21 +21,14 @@ from cxr_ray.stages.external_test import apply_models, study_for_models
 from cxr_ray.stages.preparing.stage import prepare
 from cxr_ray.stages.select import select
 from cxr_ray.stages.session import study_session
+from cxr_ray.stages.tracking import track
 from cxr_ray.stages.training.amending import store_cautions
 from cxr_ray.stages.training.stage import train
-from cxr_ray.storage.folder import Folder
-from cxr_ray.storage.paths import AnyPath, PathLike, absolute, as_path
+from cxr_ray.storage.paths import PathLike, absolute, as_path
 from cxr_ray.study.old_formats import stored_defaults, with_train_settings
 from cxr_ray.study.run_folder import RunFolder, claim_folder
 from cxr_ray.study.study_file import StudySource, load_study
 from cxr_ray.study.weights import read_weights
-
-
-@dataclass(frozen=True)
-class Result:
-    folder: AnyPath  # a `Path`, unless it is below s3://
-    metrics: pd.DataFrame | None = None  # as in metrics.csv, or None if the command stopped before
-    audit: pd.DataFrame | None = None  # as in audit.csv. It is also None if the audit is off.
 
 
 def run(
@@ -74,17 +64,19 @@ def run(
             if until == "prepare":
                 prepared.load_cache()
                 report.print_preparation_summary(context, prepared)
-                return _result(root)
+                return Result.of_folder(root)
             folds = select(context, prepared)
             if until == "select":
                 report.print_selection_summary(context, prepared, folds)
-                return _result(root)
+                return Result.of_folder(root)
             runs = train(context, prepared, folds)
             evaluation = evaluate_predictions(context, prepared)
-            store_cautions(folder, runs, cautions(evaluation.audit))
+            seen = [] if evaluation.metrics.empty else seen_set_cautions(settings, prepared.used)
+            store_cautions(folder, runs, [*seen, *cautions(evaluation.audit)])
             source = score_source.from_training(context, prepared, folds, runs)
             report.write_report(context, prepared, evaluation, source)
-            return _result(root, evaluation)
+        track(settings, folder, evaluation)
+        return Result.of_folder(root, evaluation)
 
 
 def evaluate(
@@ -96,10 +88,11 @@ def evaluate(
     address: str | None = None,
     update: bool = False,
     quiet: bool = False,
+    trust_code: bool = False,
 ) -> Result:
     """Test the models of the folder `run` on a study's images, without those that training saw."""
     terminal = Terminal(quiet)
-    models = find_models(run)
+    models = find_models(run).require_trust(trust_code)
     if not models.origin:
         raise InputError("to tell what training saw, this needs the models' whole run folder")
     given = study_for_models(load_study(study, overrides), models.origin.study)
@@ -119,7 +112,8 @@ def evaluate(
             evaluation = evaluate_predictions(context, prepared)
             source = score_source.from_finished_models(context, prepared, models)
             report.write_report(context, prepared, evaluation, source)
-            return _result(root, evaluation)
+        track(settings, folder, evaluation)
+        return Result.of_folder(root, evaluation)
 
 
 def score(
@@ -154,12 +148,5 @@ def score(
             evaluation = evaluate_predictions(context, prepared)
             source = score_source.from_given_scores(context, prepared, table, has_validation)
             report.write_report(context, prepared, evaluation, source)
-            return _result(root, evaluation)
-
-
-def _result(root: Folder, evaluation: Evaluation | None = None) -> Result:
-    if evaluation is None:
-        return Result(as_path(root.path))
-    return Result(
-        as_path(root.path), evaluation.metrics, evaluation.audit and evaluation.audit.checks
-    )
+        track(settings, folder, evaluation)
+        return Result.of_folder(root, evaluation)

@@ -21,12 +21,13 @@ Every key of [a study file](study.md#the-study-file). Each can also be given as 
 PAGES = {
     "sources": "[Sources](sources.md)",
     "prepare": "[Images](images.md)",
-    "network": "[Other networks](method.md#other-networks)",
+    "network": "[Starting weights](weights.md)",
     "select": "[Selection](method.md#selection)",
     "split": "[Splits](method.md#splits)",
     "train": "[Training](method.md#training)",
     "evaluation": "[Clinical questions](clinical.md)",
     "audit": "[The audit](audit.md)",
+    "tracking": "[Following a run](following.md)",
     "resources": "[Placement](cluster.md#placement)",
     "tune": "[Searching](tuning.md)",
 }

@@ -3,6 +3,10 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -119,7 +123,7 @@ def test_no_file_names_a_patient_a_path_or_the_host(exported, phantoms):
 def test_one_model_replaces_an_earlier_export_whole(finished, exported, phantoms, tmp_path):
     out, file = shutil.copytree(exported, tmp_path / "out"), min(finished.glob("models/*"))
     cxr_ray.export(file, out)
-    assert stamps(out).keys() == {"model.onnx", "model-card.md"}
+    assert stamps(out).keys() == {"model.onnx", "model-card.md", *standalone_files()}
     assert "data and metrics are unknown" in (out / "model-card.md").read_text()
     assert_scores_as_predict(file, out, sorted(phantoms.glob("images/*"))[:9])
 
@@ -175,3 +179,31 @@ def test_a_folder_of_each_format_is_exported_and_not_changed(version, tmp_path, 
     before, out = stamps(run), cxr_ray.export(run, tmp_path)
     assert_scores_as_predict(run, out, sorted(STORED.glob("format1/images/*"))[:9])
     assert stamps(run) == before and "## Metrics" in model_card(find_models(run))
+
+
+@pytest.mark.parametrize("prepare", ["{}", "{remove_markers: true, normalise: true, clahe: true}"])
+def test_an_export_scores_a_raw_image_with_only_onnxruntime_and_opencv(
+    one_ray, plain_study, phantoms, tmp_path, prepare
+):
+    overrides = [
+        f"prepare={prepare}",
+        "split.kind=all",
+        "audit.enabled=false",
+        "train.recipe=probe",
+    ]
+    run = cxr_ray.run(plain_study, tmp_path / "run", overrides=overrides).folder
+    export = cxr_ray.export(run, tmp_path / "export")
+    (libraries := tmp_path / "libraries").mkdir()
+    for pattern in ("numpy*", "cv2", "opencv*", "onnxruntime*"):
+        for folder in Path(sysconfig.get_path("purelib")).glob(pattern):
+            (libraries / folder.name).symlink_to(folder)
+    large = cv2.resize(cxr_ray.read_image(phantoms / "images/0001_0.png"), (900, 1100))
+    cv2.imwrite(str(tmp_path / "twelve-bit.png"), large.astype(np.uint16) * 16)
+    files = [phantoms / "images/0000_0.png", tmp_path / "twelve-bit.png"]
+    line = [sys.executable, "-S", export / "predict.py", *files]  # -S hides all that is installed.
+    printed = subprocess.check_output(line, env={"PYTHONPATH": str(libraries)}, cwd=tmp_path)
+    scores = pd.DataFrame([json.loads(line)["scores"] for line in printed.splitlines()])
+    np.testing.assert_allclose(
+        scores, cxr_ray.load_model(run).predict(files)[list(scores)], atol=1e-5
+    )
+    cxr_ray.export(run, export)  # The script's cached bytecode does not stand in the way.

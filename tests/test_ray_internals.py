@@ -1,7 +1,7 @@
 """Each of Ray's private names that we use still does what we use it for.
 
 `has_autoscaler`, `autoscaler_refused` and `error_of_trial` are also tested where they matter, in
-test_cluster.py and test_run_folder.py.
+test_cluster.py and test_run_folder.py. `bind_replica_to_its_node` is tested in test_serving.py.
 """
 
 import gc

@@ -125,7 +125,8 @@ def test_a_corrected_metric_and_report_reach_a_finished_folder(run, plain_study,
     before = results(run)
     monkeypatch.setattr(report, "REPORT", dataclasses.replace(report.REPORT, version=99))
     cxr_ray.run(plain_study, run)
-    assert {name for name, time in results(run).items() if time != before[name]} == {"report.html"}
+    changed = {name for name, time in results(run).items() if time != before[name]}
+    assert {name.partition("/")[0] for name in changed} == {"report.html", "figures"}
 
 
 def test_other_sites_train_again_although_images_and_labels_are_the_same(

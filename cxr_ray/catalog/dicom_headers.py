@@ -3,9 +3,9 @@
 import io
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, BinaryIO
 
 from cxr_ray.catalog import views
 from cxr_ray.catalog.blanks import none_if_blank
@@ -49,6 +49,11 @@ def read_all_dicom_tags(paths: Iterable[str]) -> list[Tags | None]:
 
 def read_dicom_tags(path: str) -> Tags | None:
     return read_all_dicom_tags([path])[0]
+
+
+def tags_in_content(data: bytes) -> Tags | None:
+    with warnings.catch_warnings(action="ignore"):
+        return _parse_tags(lambda: io.BytesIO(data))
 
 
 def may_be_dicom(path: str) -> bool:
@@ -123,8 +128,12 @@ def _read_tags(path: str) -> Tags | None:
         fetched = io.BytesIO(S3Path(path).read_bytes(HEADER_BYTES)) if is_remote(path) else None
     except FileNotFoundError:
         return {}
+    return _parse_tags(lambda: fetched or open(path, "rb"))
+
+
+def _parse_tags(open_file: Callable[[], BinaryIO]) -> Tags | None:
     try:
-        with fetched or open(path, "rb") as file:
+        with open_file() as file:
             if (start := file.read(132)) and not is_dicom(start):
                 return None
             from pydicom.filereader import read_partial

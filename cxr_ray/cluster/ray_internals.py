@@ -16,6 +16,16 @@ def bind_to_loopback() -> AbstractContextManager[Any]:
     return patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
 
 
+def bind_replica_to_its_node() -> None:
+    """Call this in a replica's constructor. Serve would open a gRPC port on every interface."""
+    from ray._common.network_utils import build_address
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    own_address = build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, own_address)
+
+
 def start_without_metrics_agents() -> AbstractContextManager[Any]:
     """With ray[default] installed, Ray's processes would send metrics through any HTTP proxy."""
     return patch("ray._private.utils.get_dashboard_dependency_error", ImportError)

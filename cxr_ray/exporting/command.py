@@ -5,6 +5,7 @@ import re
 from cxr_ray.errors import InputError, os_error_text
 from cxr_ray.exporting.curves import LOG_NAME, tensorboard_logs
 from cxr_ray.exporting.model_card import model_card
+from cxr_ray.exporting.standalone import PACKAGE, SCRIPT, standalone_files
 from cxr_ray.finished.models import find_models
 from cxr_ray.report.model_card import TITLE
 from cxr_ray.report.terminal import Terminal
@@ -14,13 +15,18 @@ from cxr_ray.storage.folder import Folder
 MODEL_CARD = "model-card.md"
 ONNX = "model.onnx"
 CURVES = "tensorboard"
-EXPORTED_FILE = re.compile(rf"{MODEL_CARD}|{ONNX}|{CURVES}/repeat[^/]*/{LOG_NAME}|(.*/)?\.DS_Store")
+EXPORTED_FILE = re.compile(
+    rf"{MODEL_CARD}|{ONNX}|{SCRIPT}|{PACKAGE}/.*|{CURVES}/repeat[^/]*/{LOG_NAME}"
+    r"|__pycache__/.*|(.*/)?\.DS_Store"
+)
 MAX_WEIGHT_BYTES = 1.9e9  # An ONNX file holds 2 GiB.
 
 
-def export(run: paths.PathLike, out: paths.PathLike, *, quiet: bool = False) -> paths.AnyPath:
+def export(
+    run: paths.PathLike, out: paths.PathLike, *, quiet: bool = False, trust_code: bool = False
+) -> paths.AnyPath:
     """Write the models of a run folder, or the model in one file, into the folder `out`."""
-    models = find_models(run)
+    models = find_models(run).require_trust(trust_code)
     if sum(paths.file_info(path).size for path in models.paths) > MAX_WEIGHT_BYTES:
         raise InputError(
             f"{run}: these {len(models.paths)} models are too large for one ONNX file. Export one "
@@ -29,6 +35,7 @@ def export(run: paths.PathLike, out: paths.PathLike, *, quiet: bool = False) -> 
     folder = Folder(paths.absolute(out))
     _require_empty_or_export(folder, out)
     files = {MODEL_CARD: model_card(models).encode()}  # It is first, since it marks an export.
+    files |= standalone_files()
     if models.origin:
         files |= {f"{CURVES}/{name}": data for name, data in tensorboard_logs(models.origin)}
     terminal = Terminal(quiet)

@@ -8,7 +8,7 @@ from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.report.methods import describe_design, training_methods
 from cxr_ray.report.model_card import StudyEvidence, render_model_card
 from cxr_ray.report.notes import data_notes, split_notes
-from cxr_ray.report.verdict import make_verdict, warn_of_split_by_image
+from cxr_ray.report.verdict import make_verdict, warn_of_seen_sets, warn_of_split_by_image
 from cxr_ray.stages.catalog import make_cohort
 from cxr_ray.storage.tables import from_parquet
 from cxr_ray.study.layout import SPLITS
@@ -35,4 +35,6 @@ def _gather_evidence(finished: FinishedStudy) -> StudyEvidence:
     ]
     methods = training_methods(study, images, finished.runs)
     verdict = warn_of_split_by_image(make_verdict(metrics, audit), study, used_images(images))
+    if not metrics.empty:
+        verdict = warn_of_seen_sets(verdict, study, used_images(images))
     return StudyEvidence(study, images, verdict, notes, methods, metrics, audit)

@@ -13,6 +13,7 @@ from cxr_ray.finished.study import FinishedStudy
 from cxr_ray.imaging.lungs import LOCATORS
 from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.model_file import ModelMetadata, read_metadata, tensor_checksum
+from cxr_ray.own_code import is_own_code
 from cxr_ray.report.cautions import AUDIT_UNKNOWN, cautions
 from cxr_ray.storage.folder import FORMAT_VERSION, Folder
 from cxr_ray.storage.paths import PathLike, absolute, as_path
@@ -22,7 +23,16 @@ from cxr_ray.study.old_formats import upgrade_model_metadata
 if TYPE_CHECKING:
     from cxr_ray.learning.predictor import Predictor
 
-SHARED_METADATA = ("architecture", "hidden", "task", "classes", "prepare", "size", "study")
+SHARED_METADATA = (
+    "architecture",
+    "network",
+    "hidden",
+    "task",
+    "classes",
+    "prepare",
+    "size",
+    "study",
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,15 @@ class TrainedModels:
         """The models' probabilities are averaged, and so are their thresholds."""
         each: list[Any] = [metadata["thresholds"] for metadata in self.metadata]
         return np.mean(each, axis=0).tolist() if each[0] else None
+
+    def require_trust(self, trust_code: bool) -> "TrainedModels":
+        """A model's file must not be able to make us import a module, unless the caller agrees."""
+        if is_own_code(name := self.metadata[0]["architecture"]) and not trust_code:
+            raise InputError(
+                f"{self.paths[0]} needs the network {name}, and loading it would import that "
+                "module. If you trust it, add --trust-code, or in Python trust_code=True."
+            )
+        return self
 
     def read_cautions(self) -> list[str]:
         """Before format 4 they are not in the files, but only in the audit of their run folder."""

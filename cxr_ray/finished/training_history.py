@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from cxr_ray.errors import InputError
-from cxr_ray.finished.models import TrainedModels, open_models
-from cxr_ray.model_file import read_metadata
-from cxr_ray.storage.paths import as_path
+from cxr_ray.finished.models import TrainedModels, find_models
+from cxr_ray.model_file import is_our_model
 from cxr_ray.study.settings import Study
+from cxr_ray.study.weights import find_weights, is_path
 
 DIGEST_LENGTH = 12  # That many hexadecimal digits tell millions of images apart.
 
@@ -51,7 +51,7 @@ class TrainingHistory:
         """`other_weights` are those that a search tries besides the study's own."""
         own_weights = [network.weights for network in (study.network, study.embedder) if network]
         for weights in filter(_is_our_model, [*own_weights, *other_weights]):
-            self.add_models(open_models([weights]))
+            self.add_models(find_models(weights))
 
     def require_known(self) -> None:
         if self.unknown_models:
@@ -76,10 +76,8 @@ def short_digests(images: pd.DataFrame) -> set[str]:
 def _is_our_model(weights: str) -> bool:
     """False also for a missing file, since an earlier study's starting weights may be gone."""
     try:
-        return weights.endswith(".safetensors") and bool(
-            read_metadata(as_path(weights).read_bytes())
-        )
-    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        return is_path(weights) and is_our_model(find_weights(weights).read_bytes())
+    except (FileNotFoundError, InputError):
         return False
 
 

@@ -11,6 +11,7 @@ from cxr_ray.learning.criteria import Criterion, Targets
 # scores. These are the standard deviations of that prior.
 LOG_SLOPE_PRIOR_SD = 0.5
 OFFSET_PRIOR_SD = 1.0
+WIDENING_FOR_OTHER_LOSSES = 4
 
 
 class Calibration(NamedTuple):
@@ -27,11 +28,16 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    criterion: Criterion, logits_NC: Tensor, val: Targets, correction_C: Tensor
+    criterion: Criterion,
+    logits_NC: Tensor,
+    val: Targets,
+    correction_C: Tensor,
+    has_own_scale: bool = False,
 ) -> Calibration:
     """Platt's scaling for each finding, or one temperature for exclusive classes.
 
-    `correction_C` is a fixed offset, from `prior_correction`.
+    `correction_C` is a fixed offset, from `prior_correction`. `has_own_scale` is for a loss other
+    than cross-entropy, whose logits are not meant as log odds.
     """
     logits_NC = logits_NC.double().clone()
     classes = logits_NC.shape[1]
@@ -43,6 +49,7 @@ def calibrate(
         # the temperature, which scales all logits, would get a wrong gradient.
         val = val._replace(labels_NC=val.labels_NC.clamp(min=0))
     term_count = criterion.term_count(val.labels_NC)
+    widening = WIDENING_FOR_OTHER_LOSSES if has_own_scale else 1
     parameters = [values for values in (log_slopes, offsets_C) if values.requires_grad]
     optimizer = torch.optim.LBFGS(parameters, max_iter=100, line_search_fn="strong_wolfe")
 
@@ -51,7 +58,7 @@ def calibrate(
         scaled_NC = logits_NC * log_slopes.exp() + offsets_C + correction_C
         penalty = (log_slopes / LOG_SLOPE_PRIOR_SD).square().sum()
         penalty = penalty + (offsets_C / OFFSET_PRIOR_SD).square().sum()
-        total = term_count * criterion.loss(scaled_NC, val) + penalty / 2
+        total = term_count * criterion.loss(scaled_NC, val) + penalty / 2 / widening**2
         total.backward()
         return total
 

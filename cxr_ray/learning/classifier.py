@@ -1,6 +1,5 @@
 """The network that we train: a backbone with pretrained weights, and a new head."""
 
-import io
 from typing import Any
 
 import torch
@@ -9,6 +8,10 @@ from torch import Tensor, nn
 from cxr_ray.errors import InputError
 from cxr_ray.learning.densenet import DENSENETS, DenseNetBackbone
 from cxr_ray.learning.hardware import Hardware
+from cxr_ray.learning.own_backbone import OwnBackbone
+from cxr_ray.learning.weight_files import read_tensors
+from cxr_ray.network_options import DEFAULT_OPTIONS, NetworkOptions
+from cxr_ray.own_code import is_own_code
 from cxr_ray.recipes import Phase
 
 # A model file has a probe's frozen network under this prefix, beside any fine-tuned one.
@@ -22,7 +25,7 @@ class Classifier(nn.Module):
     Its modules `features`, `neck` and `classifier` have the names that stored models use.
     """
 
-    features: Any  # `DenseNetBackbone` or `TimmBackbone`
+    features: Any  # `DenseNetBackbone`, `TimmBackbone` or `OwnBackbone`
     mean: Tensor
     std: Tensor
 
@@ -34,6 +37,9 @@ class Classifier(nn.Module):
         seed: int = 0,
         hidden: int = 0,
         dropout: float = 0.0,
+        *,
+        options: NetworkOptions = DEFAULT_OPTIONS,
+        size: int = 224,  # A user's own network is tried at this size.
     ) -> None:
         super().__init__()
         self.architecture = architecture
@@ -43,16 +49,19 @@ class Classifier(nn.Module):
             torch.default_generator.manual_seed(seed)
             if architecture in DENSENETS:
                 self.features = DenseNetBackbone(architecture)
+            elif is_own_code(architecture):
+                self.features = OwnBackbone(architecture, options, size)
             else:
                 from cxr_ray.learning.timm_backbone import TimmBackbone  # timm imports slowly.
 
-                self.features = TimmBackbone(architecture)
+                self.features = TimmBackbone(architecture, options)
             channels = self.features.channels
             self.neck = nn.Sequential()
             if hidden:
                 self.neck.extend([nn.Dropout(dropout), nn.Linear(channels, hidden), nn.ReLU()])
             self.classifier = nn.Linear(hidden or channels, classes)
-        for name, values in (("mean", self.features.mean), ("std", self.features.std)):
+        for name in ("mean", "std"):
+            values = getattr(options, name) or getattr(self.features, name)
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
         self.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
 
@@ -60,19 +69,26 @@ class Classifier(nn.Module):
         """Take the backbone's weights from the content of a file. With None, they stay random."""
         if weight_file is None:
             return self
-        tensors = _read_tensors(weight_file)
+        tensors = read_tensors(weight_file)
         fine_tuned = {k: v for k, v in tensors.items() if not k.startswith(PRETRAINED_PREFIX)}
         tensors = {k.removeprefix(PRETRAINED_PREFIX): v for k, v in tensors.items()} | fine_tuned
-        given = {self.features.tensor_name(name): tensor for name, tensor in tensors.items()}
+        given = self.features.own_tensors(tensors)
         needed = self.features.state_dict()
         wrong_file = f"these are not {self.architecture} weights"
         for name, tensor in needed.items():
+            if (
+                name in given
+                and tensor.ndim == 4
+                and (given[name].shape[1], tensor.shape[1]) == (1, 3)
+            ):
+                # A third of a grey image's kernel on each of three equal channels gives the same.
+                given[name] = given[name].float().expand(-1, 3, -1, -1) / 3
             if name.endswith("num_batches_tracked"):
                 given[name] = tensor
             elif name not in given or given[name].shape != tensor.shape:
                 raise InputError(f"{wrong_file}: features.{name} does not fit")
         # A deeper DenseNet has all the names of a shallower one, and would otherwise pass.
-        if self.architecture in DENSENETS and (extra := given.keys() - {*needed, None}):
+        if self.architecture in DENSENETS and (extra := given.keys() - needed.keys()):
             raise InputError(f"{wrong_file}: it has no features.{min(extra)}")
         self.features.load_state_dict({name: given[name] for name in needed})
         return self
@@ -118,15 +134,3 @@ class Classifier(nn.Module):
     def _normalised(self, images_B1HW: Tensor) -> Tensor:
         images_B3HW = (images_B1HW.to(self.hardware.device) - self.mean) / self.std
         return images_B3HW.contiguous(memory_format=self.hardware.memory_format)
-
-
-def _read_tensors(weight_file: bytes) -> dict[str, Tensor]:
-    import safetensors.torch
-
-    try:
-        if weight_file[8:9] == b"{":  # safetensors starts with a length of eight bytes, then JSON.
-            return safetensors.torch.load(weight_file)
-        saved = torch.load(io.BytesIO(weight_file), map_location="cpu", weights_only=True)
-        return dict(saved.get("state_dict", saved))  # Training scripts often nest the tensors.
-    except Exception as error:
-        raise InputError("it is not a whole safetensors file or PyTorch state dict") from error

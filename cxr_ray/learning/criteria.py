@@ -6,6 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cxr_ray.errors import InputError
+from cxr_ray.learning.losses import Loss
+
 
 class Targets(NamedTuple):
     labels_NC: Tensor
@@ -41,6 +44,23 @@ class Multilabel:
 
     def to_logits(self, probabilities_C: Tensor) -> Tensor:
         return probabilities_C.logit()
+
+
+class MultilabelWithLoss(Multilabel):
+    """For `train.loss`. Unknown labels and weights are handled here, and not by that function."""
+
+    def __init__(self, loss: Loss) -> None:
+        self._loss = loss
+
+    def loss(self, logits_NC: Tensor, targets: Targets) -> Tensor:
+        known_NC = targets.labels_NC >= 0
+        losses_NC = self._loss(logits_NC, (targets.labels_NC == 1).to(logits_NC))
+        if getattr(losses_NC, "shape", None) != logits_NC.shape:
+            raise InputError(
+                "train.loss must return a loss for each image and class, not their mean"
+            )
+        weights_NC = known_NC if targets.weights_NC is None else known_NC * targets.weights_NC
+        return (losses_NC * weights_NC).sum() / known_NC.sum().clamp(min=1)
 
 
 class Multiclass:

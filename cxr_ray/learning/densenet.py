@@ -7,11 +7,14 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import DenseNet
 
+from cxr_ray.learning.weight_files import without_prefix
+
 DENSENETS = {
     "densenet121": {"growth_rate": 32, "block_config": (6, 12, 24, 16), "num_init_features": 64},
     "tiny": {"growth_rate": 8, "block_config": (2, 2), "num_init_features": 16},
 }
 MODULES_IN_STEM = 4
+LAYER_NAMES = ("conv0", "norm", "denseblock", "transition")
 
 
 class DenseBlock(nn.ModuleDict):
@@ -106,8 +109,8 @@ class DenseNetBackbone(nn.Sequential):
         modules = list(self)[: min(MODULES_IN_STEM + 2 * stages, len(self) - 2)]
         return [parameter for module in modules for parameter in module.parameters()]
 
-    @staticmethod
-    def tensor_name(name_in_file: str) -> str | None:
-        """Our name for a tensor of a weight file. torchvision's file says `norm.1` for `norm1`."""
-        _, found, name = name_in_file.partition("features.")
-        return re.sub(r"(norm|conv)\.([12])", r"\1\2", name) if found else None
+    def own_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A weight file's tensors under our names. torchvision's file says `norm.1` for `norm1`."""
+        renamed = {re.sub(r"(norm|conv)\.([12])\.", r"\1\2.", k): x for k, x in tensors.items()}
+        found = without_prefix(renamed, self.state_dict())
+        return {name: x for name, x in found.items() if name.startswith(LAYER_NAMES)}

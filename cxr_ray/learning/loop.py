@@ -32,6 +32,8 @@ class Training:
     seed: int
     # It gives an epoch other images, or other activations of the same images, than `train` has.
     dataset_for_epoch: Callable[[int], Dataset] | None = None
+    augmentation: Callable[[Tensor], Tensor] | None = None  # a user's own, in place of the recipe's
+    can_use_cuda_graphs: bool = True  # A user's own code may do things that a graph cannot capture.
     distributed: DistributedContext = field(default_factory=DistributedContext)
     compile: bool = False
     on_step: Callable[[float], None] = lambda epochs_done: None

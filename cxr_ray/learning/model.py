@@ -1,6 +1,7 @@
 """The model of one run: a fine-tuned network, a linear probe, or the mean of both."""
 
 import copy
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from cxr_ray.learning.grid import GRID_SIDE, grid_features
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.probe import LinearProbe
 from cxr_ray.model_file import ModelMetadata
+from cxr_ray.network_options import NetworkOptions
 
 PROBE_PREFIX = "probe."
 
@@ -58,17 +60,24 @@ class Model(nn.Module):
             names = [name for name in tensors if name.startswith(prefix)]
             return {name.removeprefix(prefix): tensors.pop(name) for name in names}
 
-        architecture, classes = metadata["architecture"], len(metadata["classes"])
+        new_classifier = partial(
+            Classifier,
+            metadata["architecture"],
+            len(metadata["classes"]),
+            hardware,
+            options=NetworkOptions(**metadata.get("network", {})),
+            size=metadata["size"],
+        )
         network = probe = None
         pretrained = like.pretrained if like else None
         if probe_tensors := take(PROBE_PREFIX):
             probe = LinearProbe(**probe_tensors)
         if (pretrained_tensors := take(PRETRAINED_PREFIX)) and not pretrained:
-            pretrained = Classifier(architecture, classes, hardware)
+            pretrained = new_classifier()
             pretrained.load_state_dict(pretrained_tensors)
         if tensors:
             network = copy.deepcopy(like.network) if like else None
-            network = network or Classifier(architecture, classes, hardware, 0, metadata["hidden"])
+            network = network or new_classifier(hidden=metadata["hidden"])
             network.load_state_dict(tensors)
             network.shared_stages = metadata.get("shared_stages", 0)
         return cls(network, probe, pretrained)
@@ -104,6 +113,13 @@ class Model(nn.Module):
             embeddings_BD = maps_BDHW.mean(dim=(2, 3))
             logits.append(self.network.head(embeddings_BD))
         return ModelOutput(torch.stack(logits).mean(dim=0), embeddings_BD, maps_BDHW)
+
+    def embed(self, images_B1HW: Tensor) -> Tensor:
+        """The pooled features of the fine-tuned network, or else of the pretrained one."""
+        if self.network:
+            return self(self.prepare_inputs(images_B1HW)).embeddings_BD
+        assert self.pretrained
+        return self.pretrained.embed(images_B1HW)
 
     def heat_maps(self, inputs: ModelInputs, output: ModelOutput) -> Tensor:
         """How much each place raises each class's logit. For a probe alone, that is exact."""

@@ -51,6 +51,12 @@ class Predictor:
         return self.predict_from_inputs(map(self.models[0].prepare_inputs, batches), heat_maps)
 
     @torch.no_grad()
+    def embed(self, pixels: Arrays) -> np.ndarray:
+        """By the first model alone, since each model has a feature space of its own."""
+        batches = input_batches(pixels, self.metadata[0]["size"], self.hardware)
+        return torch.cat(list(map(self.models[0].embed, batches))).cpu().numpy()
+
+    @torch.no_grad()
     def predict_from_inputs(
         self, batches: Iterable[ModelInputs], heat_maps: bool = False
     ) -> PredictorOutput:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cxr_ray.errors import InputError
 from cxr_ray.learning.augment import augment, random_transforms, to_images
 from cxr_ray.learning.criteria import Targets
 from cxr_ray.learning.cuda_graphs import CudaGraphStep
@@ -30,7 +31,7 @@ class TrainingStep:
         self._graph = None
         # Other networks may do things that a graph cannot capture.
         can_capture = self._hardware.has_cuda_graphs and network.architecture in DENSENETS
-        if can_capture and training.distributed.world_size == 1:
+        if can_capture and training.can_use_cuda_graphs and training.distributed.world_size == 1:
             self._graph = CudaGraphStep(self._hardware.device)
             if training.compile and phase.trains == "all":
                 self._model = torch.compile(network, dynamic=False)
@@ -86,7 +87,9 @@ class TrainingStep:
             group["lr"].copy_(rate)
         inputs = stored.to(image_device)
         # With shared stages, the images were augmented before their activations were stored.
-        if not training.network.shared_stages:
+        if training.augmentation:
+            inputs = _own_augmentation(training.augmentation, to_images(inputs, len(size)))
+        elif not training.network.shared_stages:
             noise = training.recipe.augmentation.noise
             inputs = augment(to_images(inputs, len(size)), transforms.to(image_device), noise)
         targets = Targets(*(tensor.to(device) for tensor in rest))
@@ -112,3 +115,10 @@ class TrainingStep:
             return torch.optim.SGD(groups, momentum=0.9, nesterov=True, fused=fused)
         adam = torch.optim.AdamW if phase.optimizer == "adamw" else torch.optim.Adam
         return adam(groups, fused=fused, capturable=self._graph is not None)
+
+
+def _own_augmentation(augmentation: Callable[[Tensor], Tensor], images_B1HW: Tensor) -> Tensor:
+    augmented = augmentation(images_B1HW)
+    if getattr(augmented, "shape", None) != images_B1HW.shape:
+        raise InputError("train.augmentation must return a tensor of the shape that it was given")
+    return augmented

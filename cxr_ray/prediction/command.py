@@ -9,9 +9,14 @@ from cxr_ray.storage.tables import require_replaceable_csv, write_csv
 
 
 def predict(
-    run: str, paths: Sequence[str], out: str, heat_maps: str | None, address: str | None
+    run: str,
+    paths: Sequence[str],
+    out: str,
+    heat_maps: str | None,
+    address: str | None,
+    trust_code: bool,
 ) -> None:
-    model = load_model(run)
+    model = load_model(run, trust_code=trust_code)
     require_replaceable_csv(out, EXTRA_COLUMNS)
     table = model.predict(paths, heat_maps=heat_maps, address=address, quiet=False)
     # The columns are taken by position, since a class may have the same name as one of them.

@@ -13,7 +13,7 @@ from cxr_ray.finished.batches import from_pixels_column
 from cxr_ray.finished.models import stored_preprocessing
 from cxr_ray.imaging.preprocessing import Preprocessing
 from cxr_ray.model_file import METADATA_KEY
-from cxr_ray.prediction.inputs import preprocess_one_file
+from cxr_ray.prediction.inputs import one_input, preprocess_or_fail
 from cxr_ray.storage.paths import PathLike, absolute, as_path
 
 
@@ -30,4 +30,4 @@ def load_preparation(graph: PathLike) -> Callable[[PathLike], np.ndarray]:
 
 
 def _read_pixels(preprocessing: Preprocessing, path: PathLike) -> np.ndarray:
-    return from_pixels_column(preprocess_one_file(preprocessing, path))[0].copy()
+    return from_pixels_column(preprocess_or_fail(preprocessing, [one_input(path)]))[0].copy()

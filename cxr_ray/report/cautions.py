@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from cxr_ray.catalog.seen_sets import sets_seen_by_weights
 from cxr_ray.evaluation.audit import MARK, MARK_BOX, SPLIT_BY_IMAGE, AuditTables
 from cxr_ray.evaluation.class_predictions import MIN_GROUPS
 from cxr_ray.evaluation.shortcut_features import HIDDEN_SOURCE
 from cxr_ray.evaluation.shortcuts import ATTRIBUTE, SOURCE, WORST_SOURCE, unbeaten
 from cxr_ray.report.tables import join_names, join_words, with_interval
+from cxr_ray.study.settings import Study
 
 NOT_AUDITED = "This study was not audited, so its figures may reward a shortcut."
 AUDIT_UNKNOWN = "Without its run folder, it is unknown whether this model rewards a shortcut."
@@ -64,6 +66,15 @@ def cautions(audit: AuditTables | None) -> list[str]:
             f"class and {MIN_GROUPS} who do not."
         )
     return sentences
+
+
+def seen_set_cautions(study: Study, used: pd.DataFrame) -> list[str]:
+    if seen := sets_seen_by_weights(study, used):
+        return [
+            f"This is no clean test: the starting weights were trained on {join_words(seen)}, "
+            "which the test images come from, so the figures may be too high."
+        ]
+    return []
 
 
 def checks_by_class(audit: AuditTables) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -94,7 +94,7 @@ def _about_the_model(page: "ReportPage") -> list[Item]:
             f"cxr-ray {__version__}, on PyTorch and Ray. study.yaml has each library's version."
         )
     if page.origin == "training":
-        start = "random weights" if study.network.weights == "random" else "pretrained weights"
+        start = methods.describe_start(study)
         selection = " ".join(methods.describe_selection(study.select))
         answers["split"] = f"{page.design} {describe_patients_on_both_sides(images)}"
         answers["model"] = (

@@ -12,6 +12,7 @@ from cxr_ray.evaluation.shortcuts import MIN_GAIN, PROBE_LIMITS, SITE_LIMIT
 from cxr_ray.recipes import MAX_VIEWS, Phase
 from cxr_ray.report.tables import count_of, format_share, join_words
 from cxr_ray.storage.folder import Manifest
+from cxr_ray.storage.paths import as_path
 from cxr_ray.study.settings import THRESHOLD_SETTINGS, SelectSettings, Study
 
 NETWORK_NAMES = {"densenet121": "DenseNet-121", "tiny": "four-layer DenseNet"}
@@ -160,7 +161,20 @@ def _describe_split(study: Study, images: pd.DataFrame) -> str:
     }[split.kind]
 
 
+def describe_start(study: Study) -> str:
+    network = study.network
+    if network.weights == "random":
+        return (
+            "random weights" if network.starts_at_random else "the weights that its code gives it"
+        )
+    return f"pretrained weights ({as_path(network.weights).name})"
+
+
 def network_name(study: Study) -> str:
+    if "embed_dim" in (
+        study.network.arguments or {}
+    ):  # It is built to another size than its name's.
+        return "vision transformer"
     return NETWORK_NAMES.get(study.network.architecture, study.network.architecture)
 
 
@@ -240,13 +254,14 @@ def _fine_tuning(study: Study, runs: Sequence[Manifest]) -> list[str]:
     network = network_name(study)
     if recipe.hidden:
         network += f" with dropout of {recipe.dropout} and a dense layer of {recipe.hidden}"
-    start = "random" if study.network.weights == "random" else "pretrained"
     phases = ", and then ".join(map(_phase, recipe.phases))
     changes = join_words(
         [AUGMENTATION_NAMES.get(k, k) for k, size in vars(recipe.augmentation).items() if size]
     )
     augmentation = f"Images were augmented with random {changes}."
-    if study.shared_stages:
+    if study.train.augmentation:
+        augmentation = f"Images were augmented by the authors' {study.train.augmentation}."
+    elif study.shared_stages:
         copies = min(recipe.phases[-1].epochs, MAX_VIEWS) - 1
         augmentation = (
             f"The epochs took turns with each image and with fixed copies of it under random "
@@ -261,8 +276,9 @@ def _fine_tuning(study: Study, runs: Sequence[Manifest]) -> list[str]:
             "images had both labels of a class"
         )
     return [
-        f"A {network} was trained from {start} weights, "
+        f"A {network} was trained from {describe_start(study)}, "
         f"in batches of {recipe.batch_size}: {phases}.",
+        *([f"The loss function was {study.train.loss}."] if study.train.loss else []),
         augmentation,
         f"Each run kept the epoch with the lowest {loss}.",
     ]

@@ -1,5 +1,6 @@
 """What a reader must know about the data and the split in order to trust the figures."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,8 @@ from cxr_ray.evaluation.thresholds import cases_needed_for
 from cxr_ray.imaging.scaling import WHOLE_IMAGE
 from cxr_ray.report.methods import describe_threshold
 from cxr_ray.report.tables import count_of, format_share, join_names
-from cxr_ray.study.settings import Study
+from cxr_ray.study.public_weights import GENERAL_WEIGHTS
+from cxr_ray.study.settings import NetworkSettings, Study
 
 
 def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
@@ -56,9 +58,18 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
             "The figures pool several sources. Where a class comes mostly from one of them, a "
             "network can score well by recognising the source and not the disease."
         )
-    if study.network.weights == "random":
+    if study.network.starts_at_random:
         notes.append("The network starts from random weights, as the study asks.")
+    if _has_unknown_history(study.network):
+        notes.append(
+            "cxr-ray does not know what the starting weights were trained on. If that included "
+            "these patients, the figures are too high. Say what they saw in network.trained_on."
+        )
     return notes
+
+
+def _has_unknown_history(network: NetworkSettings) -> bool:
+    return network.trained_on is None and not re.match(GENERAL_WEIGHTS, network.weights)
 
 
 def describe_patients_on_both_sides(images: pd.DataFrame) -> str:

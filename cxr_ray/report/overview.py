@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import pandas as pd
 
+from cxr_ray.catalog.seen_sets import sets_seen_by_weights
 from cxr_ray.report.count_tables import describe_size
 from cxr_ray.report.methods import network_name
 from cxr_ray.report.tables import format_share, join_names
@@ -119,7 +120,11 @@ def _describe_test(study: Study, tested: pd.DataFrame, origin: Origin) -> str:
         "site": "Each site was tested by a model that was trained only on the other sites.",
         "rest": "They had been set aside before the settings were chosen.",
     }[split.kind]
-    if tested["patient"].notna().all() and split.protocol == "patient":
+    if (
+        tested["patient"].notna().all()
+        and split.protocol == "patient"
+        and not sets_seen_by_weights(study, tested)
+    ):
         text += " No patient was in both training and test."
     return text
 

@@ -23,7 +23,7 @@ from cxr_ray.report.checklists import checklist
 from cxr_ray.report.overview import Origin, Overview, describe_operating_point
 from cxr_ray.report.rendering import render
 from cxr_ray.report.verdict import Verdict
-from cxr_ray.study.layout import REPORT
+from cxr_ray.study.layout import REPORT, SUMMARY
 from cxr_ray.study.settings import Study
 
 TILE_SIZE = 160
@@ -113,4 +113,5 @@ class ReportPage:
             "plots": plots,
             "counts": count_tables,
         }
-        return {REPORT: render("page.html", values).encode(), **plots.files}
+        pages = {REPORT: render("page.html", values), SUMMARY: render("summary.html", values)}
+        return {file: text.encode() for file, text in pages.items()} | plots.files

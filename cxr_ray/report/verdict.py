@@ -8,7 +8,13 @@ import pandas as pd
 from cxr_ray.evaluation.audit import AuditTables
 from cxr_ray.evaluation.shortcuts import CHANCE
 from cxr_ray.evaluation.summary import MEAN
-from cxr_ray.report.cautions import NOT_AUDITED, cautions, checks_by_class, sort_classes
+from cxr_ray.report.cautions import (
+    NOT_AUDITED,
+    cautions,
+    checks_by_class,
+    seen_set_cautions,
+    sort_classes,
+)
 from cxr_ray.report.tables import MAX_NAMES, join_names, with_interval
 from cxr_ray.study.settings import Study
 
@@ -62,6 +68,13 @@ def warn_of_split_by_image(verdict: Verdict, study: Study, used: pd.DataFrame) -
     else:
         return verdict
     return verdict._replace(headline=f"{warning} {verdict.headline}", alarming=True)
+
+
+def warn_of_seen_sets(verdict: Verdict, study: Study, used: pd.DataFrame) -> Verdict:
+    """Put a warning before the headline if public starting weights have seen the test images."""
+    if warnings := seen_set_cautions(study, used):
+        return verdict._replace(headline=" ".join([*warnings, verdict.headline]), alarming=True)
+    return verdict
 
 
 def _performance(metrics: pd.DataFrame) -> list[str]:

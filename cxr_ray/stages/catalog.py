@@ -15,8 +15,11 @@ from cxr_ray.catalog.records import NOT_SAMPLED
 from cxr_ray.catalog.sources import SourceAccount
 from cxr_ray.cohort.cohort import Cohort, given_roles, sample_by_class, site_numbers
 from cxr_ray.cohort.splits import require_enough_groups
-from cxr_ray.errors import InputError
+from cxr_ray.errors import InputError, parse_at
+from cxr_ray.own_code import import_own
 from cxr_ray.report.terminal import Terminal
+from cxr_ray.stages.follow_weights import follow_weights
+from cxr_ray.study.data_frames import with_tables_of_own_readers
 from cxr_ray.study.settings import Study, TaskSettings
 from cxr_ray.study.training_defaults import settle_training
 
@@ -38,6 +41,10 @@ class Catalog(NamedTuple):
 def catalog_study(study: Study, has_own_classes: bool = True, quick: bool = False) -> Catalog:
     """A test of finished models has their classes, whether or not its sources name them."""
     given_classes = () if has_own_classes else study.classes
+    study = with_tables_of_own_readers(study)
+    if has_own_classes:
+        _require_own_code(study)
+        study = follow_weights(study)
     images, accounts = list_images(
         study.sources, given_classes, study.task.kind == "multiclass", quick
     )
@@ -135,6 +142,11 @@ def make_cohort(study: Study, images: pd.DataFrame) -> Cohort:
         never_tested_N=(was_searched | seen_by_weights(used)).to_numpy(),
         site_folds_N=pd.Index(study.split.test).get_indexer(used["site"]),
     )
+
+
+def _require_own_code(study: Study) -> None:
+    for setting, name in study.own_code.items():
+        parse_at(setting, import_own, name)
 
 
 def _by_class(values: dict[str, float], classes: tuple[str, ...], setting: str) -> dict[str, float]:

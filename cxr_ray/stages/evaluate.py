@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cxr_ray import __version__
+from cxr_ray.catalog.seen_sets import sets_seen_by_weights
 from cxr_ray.cohort.cohort import Role
 from cxr_ray.cohort.splits import fold_numbers
 from cxr_ray.evaluation.audit import (
@@ -35,10 +36,11 @@ from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
 from cxr_ray.storage.tables import to_csv, to_parquet
 from cxr_ray.study.layout import PREDICTIONS
 
+NO_CLEAN_TEST = "no clean test: the weights saw this set"
 EVALUATE = Stage(
     "evaluate",
     version=4,
-    settings=("task", "split", "evaluation", "audit"),
+    settings=("task", "split", "evaluation", "audit", "network.trained_on"),
     after=("prepare", "train"),
 )
 
@@ -103,6 +105,9 @@ def _measure(
             prevalence_C=[study.evaluation.value("prevalence", name) for name in classes],
             on_run=bar.advance,
         )._asdict()
+        if sets_seen_by_weights(study, prepared.used):
+            notes = tables["metrics"]["note"].astype(object)
+            tables["metrics"]["note"] = (notes + "; ").fillna("") + NO_CLEAN_TEST
         tables["operating_points"] = operating_points(runs, classes)
         tables["decision_curve"] = decision_curves(runs, samples, classes, confounded or ())
         tables["label_review"] = rank_labels(test.runs, prepared.used["image_id"], classes)

@@ -34,10 +34,10 @@ GIVEN_SCORES = replace(
 def without_training(study: Study) -> Study:
     """The study with the defaults for all that only training needs."""
     settings: dict[str, object] = {
-        "network": NetworkSettings(),
+        "network": NetworkSettings(trained_on=study.network.trained_on),
         "embedder": None,
         "select": SelectSettings(),
-        "train": study.train.model_copy(update={"seeds": 1}),
+        "train": study.train.model_copy(update={"seeds": 1, "loss": None, "augmentation": None}),
         "tune": None,
     }
     if study.split.kind == "site":

@@ -16,7 +16,7 @@ from cxr_ray.report.overview import (
     make_overview,
 )
 from cxr_ray.report.page import ReportPage
-from cxr_ray.report.verdict import make_verdict, warn_of_split_by_image
+from cxr_ray.report.verdict import make_verdict, warn_of_seen_sets, warn_of_split_by_image
 from cxr_ray.stages.evaluate import read_predictions
 from cxr_ray.stages.gallery import GalleryBuilder, shows_heat_maps
 from cxr_ray.stages.preparing.stage import PreparedImages
@@ -39,6 +39,8 @@ def write_report(
     notes = source.notes + data_notes(study, prepared.images)
     verdict = make_verdict(evaluation.metrics, evaluation.audit, source.inherited_cautions)
     verdict = warn_of_split_by_image(verdict, study, prepared.used)
+    if not evaluation.metrics.empty:
+        verdict = warn_of_seen_sets(verdict, study, prepared.used)
 
     def make() -> StageOutput:
         predictions = read_predictions(context, prepared)

@@ -54,7 +54,7 @@ def selection_inputs(study: Study, prepared: PreparedImages) -> list[object]:
         return []
     embedder = prepared.preparer.embedder
     pixels = (prepared.preparer.crop_version, list(prepared.used["pixel_digest"]))
-    return [embedder.settings.architecture, embedder.weights, pixels]
+    return [*embedder.identity, pixels]
 
 
 def splits_output(folds: list[Fold], prepared: PreparedImages) -> StageOutput:

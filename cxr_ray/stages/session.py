@@ -14,9 +14,11 @@ from cxr_ray.cluster.path_check import SharedPaths
 from cxr_ray.errors import InputError
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.runner import Context
+from cxr_ray.stages.tracking import require_tracker
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.tables import to_csv
 from cxr_ray.study.layout import LOG, STATE, TIMINGS
+from cxr_ray.study.progress_file import ProgressFile
 from cxr_ray.study.run_folder import RunFolder
 from cxr_ray.study.settings import Study
 
@@ -40,7 +42,8 @@ def study_session(
     }
     writable = {"--out": folder.root.path_of(STATE), "store": study.store}
     paths = SharedPaths({**readable, **other_inputs}, writable)
-    with _writing_log(folder):
+    require_tracker(study)
+    with _writing_log(folder), _writing_progress(folder, terminal):
         try:
             with Cluster(address, study.resources, terminal, paths) as cluster:
                 yield Context(study, weights, folder, cluster, terminal)
@@ -49,6 +52,30 @@ def study_session(
             if folder.has_worked:
                 with suppress(OSError):  # It would hide the error that ended the command.
                     _append_timings(folder.root, terminal)
+
+
+@contextmanager
+def _writing_progress(folder: RunFolder, terminal: Terminal) -> Iterator[None]:
+    """Like the log, it is written only once there is work, so an idle command changes no file."""
+    file = ProgressFile(folder.root)
+
+    def on_progress(stage: str, share_done: float, seconds_left: float | None) -> None:
+        if folder.has_worked or not folder.had_results:
+            file.update(stage, share_done, seconds_left)
+
+    terminal.listeners.append(on_progress)
+    try:
+        yield
+    except BaseException as error:
+        if folder.has_worked:
+            file.fail(error)
+        else:
+            file.remove()
+        raise
+    else:
+        file.remove()
+    finally:
+        terminal.listeners.remove(on_progress)
 
 
 class _LogFile(logging.Handler):

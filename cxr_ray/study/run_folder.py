@@ -22,7 +22,7 @@ from cxr_ray.study.settings import Study
 from cxr_ray.study.study_file import dump_study
 
 RAY_WORKING_DIR = "/runtime_resources/working_dir_files/"
-SETTINGS_WITHOUT_EFFECT = ("store", "resources")
+SETTINGS_WITHOUT_EFFECT = ("store", "resources", "tracking")
 RESULT_STAGES = {"train", "report"}
 
 

@@ -1,5 +1,6 @@
 """Every setting of a study, with its default and a line of help."""
 
+import json
 import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
@@ -8,10 +9,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, 
 from pydantic.fields import FieldInfo
 from pydantic.functional_validators import field_validator, model_validator
 
+from cxr_ray.network_options import NetworkOptions
+from cxr_ray.own_code import NAME_PATTERN, is_own_code
 from cxr_ray.recipes import RECIPES, Recipe
 from cxr_ray.storage.array_cache import cache_home
 
-WEIGHT_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+WEIGHT_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pth.tar")
 BUILT_IN_NETWORKS = ("densenet121", "tiny")
 MIN_IMAGE_SIZE = 32
 MAX_IMAGE_SIZE = 1024
@@ -27,12 +30,31 @@ def _as_list(value: object) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _for_each_channel(value: object) -> Any:
+    values = _as_list(value)
+    return list(values) * 3 if len(values) == 1 else values
+
+
+def _as_literal(value: Any) -> Any:
+    """A study file's values arrive as text, and a network's arguments have no declared types."""
+    if isinstance(value, dict):
+        return {name: _as_literal(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_literal, value))
+    try:
+        return json.loads(value)
+    except (TypeError, ValueError):
+        return value
+
+
 # A list of names. One name alone is accepted too.
 Names = Annotated[
     tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], BeforeValidator(_as_list)
 ]
 Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+# One number for all of an image's three channels, or one for each.
+Channels = Annotated[tuple[float, float, float], BeforeValidator(_for_each_channel)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
 TableColumn = Literal[
@@ -107,7 +129,9 @@ class FilterRule(Section):
 
 class SourceSettings(Section):
     kind: str | None = None
-    """A reader, such as `nih`, `table` or `folders`. By default, the source's name."""
+    """A reader, such as `nih`, `table` or `folders`, or your own as `module:name`. By default, the
+    source's name.
+    """
     path: str = Field(min_length=1)
     """The source's folder, or the file of a table."""
     images: str | None = Field(default=None, min_length=1)
@@ -220,21 +244,43 @@ class PrepareSettings(Section):
 
 
 class NetworkSettings(Section):
-    architecture: str = Field(default="densenet121", pattern=r"^\w+(\.\w+)?$")
-    """`densenet121`, or any of timm's networks, such as `resnet18`.
+    architecture: str = Field(default="densenet121", pattern=rf"^(\w+(\.\w+)?|{NAME_PATTERN})$")
+    """`densenet121`, any of timm's networks such as `resnet18`, or your own as `module:name`.
 
     `tiny` with `weights: random` is for a quick test of a set-up.
     """
     weights: str = Field(default="timm/densenet121.tv_in1k", min_length=1)
-    """A Hugging Face model, a `.safetensors`, `.pth`, `.pt` or `.bin` file, or `random`.
+    """A run folder, a model's name on Hugging Face or in TorchXRayVision, a file, or `random`.
 
-    For one of timm's networks, either setting implies the other.
+    For one of timm's networks, either setting implies the other. The settings below follow the
+    weights, unless you give them.
     """
+    mean: Channels | None = None
+    """Grey levels go from 0 to 1. This is subtracted from them, as one number or as three."""
+    std: Channels | None = None
+    """They are then divided by this."""
+    pooling: Literal["mean", "own"] | None = None
+    """`mean` averages the last feature map. `own` is the network's way, such as a class token."""
+    arguments: Annotated[dict[str, Any], BeforeValidator(_as_literal)] | None = None
+    """Keyword arguments for timm's network, or for your own."""
+    trained_on: Names | None = None
+    """The published sets that the weights have seen, such as `[nih, chexpert]`, or your sources'
+    names. A figure on one of them is marked as no clean test.
+    """
+
+    @field_validator("std")
+    @classmethod
+    def _check_std(cls, std: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if std and min(std) <= 0:
+            raise ValueError("it must be above 0")
+        return std
 
     @model_validator(mode="before")
     @classmethod
     def _complete_timm_names(cls, values: Any) -> Any:
         match values:
+            case {"architecture": str(name)} if is_own_code(name):
+                return {"weights": "random"} | values
             case {"architecture": str(name)} if name not in BUILT_IN_NETWORKS:
                 return {"weights": f"timm/{name}"} | values
             case {"weights": str(name)} if re.match(r"timm/(?!densenet121\b)", name):
@@ -242,10 +288,21 @@ class NetworkSettings(Section):
         return values
 
     @property
+    def options(self) -> NetworkOptions:
+        return NetworkOptions(self.mean, self.std, self.pooling, self.arguments)
+
+    @property
+    def starts_at_random(self) -> bool:
+        """A user's own network may load weights by itself."""
+        return self.weights == "random" and not is_own_code(self.architecture)
+
+    @property
     def is_known_to_work(self) -> bool:
         """Whether it needs no test forward pass: it is the default, or ours with random weights."""
         is_ours = self.architecture in BUILT_IN_NETWORKS
-        return self == NetworkSettings() or (is_ours and self.weights == "random")
+        default = NetworkSettings()
+        is_default = (self.architecture, self.weights) == (default.architecture, default.weights)
+        return is_default or (is_ours and self.weights == "random")
 
 
 class SelectSettings(Section):
@@ -354,7 +411,7 @@ class TrainSettings(Section):
     takes no epochs. The other two are the papers' recipes.
     """
     size: Size = 224
-    """Side of the images that the network sees."""
+    """Side of the images that the network sees. An earlier model or DINOv2 brings its own."""
     epochs: Count | None = None
     """The maximum number of epochs in a phase. By default, the recipe's."""
     learning_rate: float | None = Field(default=None, gt=0)
@@ -376,6 +433,12 @@ class TrainSettings(Section):
     By default, a small study does at a size of up to 256. It applies only to `fast`, from
     pretrained weights, with `frozen_stages` above 0 and with `grow_from: 1`.
     """
+    loss: str | None = Field(default=None, pattern=rf"^(focal|asymmetric|{NAME_PATTERN})$")
+    """For a multi-label task: `focal`, `asymmetric`, or your own as `module:name`. By default,
+    cross-entropy.
+    """
+    augmentation: str | None = Field(default=None, pattern=rf"^{NAME_PATTERN}$")
+    """Your own augmentation as `module:name`, in place of the recipe's."""
     class_weights: bool | None = None
     """Weight each class by the inverse of its size. By default, as the recipe does."""
     class_constants: dict[str, Annotated[float, Field(gt=0)]] = {}
@@ -449,6 +512,13 @@ class ReportSettings(Section):
     """Write `cases.html`, which shows patients' images and ids. `report.html` never has any."""
 
 
+class TrackingSettings(Section):
+    mlflow: str | None = Field(default=None, min_length=1)
+    """The address of an MLflow server that gets the settings, the metrics and the report."""
+    experiment: str = Field(default="cxr-ray", min_length=1)
+    """The MLflow experiment. It is created if it does not exist."""
+
+
 class TuneSettings(Section):
     space: dict[str, Any] = Field(min_length=1)
     """For each setting, such as `select.buckets`, a list of choices or `{low: …, high: …}`."""
@@ -498,6 +568,7 @@ class Study(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
     audit: AuditSettings = AuditSettings()
     report: ReportSettings = ReportSettings()
+    tracking: TrackingSettings = TrackingSettings()
     resources: ResourceSettings = ResourceSettings()
     tune: TuneSettings | None = None
     store: str = Field(default_factory=cache_home, min_length=1)
@@ -542,6 +613,14 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_loss_and_augmentation(self) -> Self:
+        if self.train.loss and self.task.kind == "multiclass":
+            raise ValueError("train.loss needs task.kind: multilabel")
+        if (self.train.loss or self.train.augmentation) and self.train.recipe == "probe":
+            raise ValueError("train.recipe: probe takes no train.loss and no train.augmentation")
+        return self
+
+    @model_validator(mode="after")
     def _check_site_split(self) -> Self:
         if self.split.kind == "site" and self.split.searched:
             raise ValueError(
@@ -558,6 +637,17 @@ class Study(Section):
     def classes(self) -> tuple[str, ...]:
         assert self.task.classes, "the classes are settled when the sources are read"
         return self.task.classes
+
+    @property
+    def own_code(self) -> dict[str, str]:
+        """The user's own parts that training needs, by their settings."""
+        names = {
+            "network.architecture": self.network.architecture,
+            "embedder.architecture": self.embedder.architecture if self.embedder else None,
+            "train.loss": self.train.loss,
+            "train.augmentation": self.train.augmentation,
+        }
+        return {setting: str(name) for setting, name in names.items() if is_own_code(name)}
 
     @property
     def run_count(self) -> int:

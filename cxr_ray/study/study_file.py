@@ -14,8 +14,10 @@ from pydantic import ValidationError
 
 from cxr_ray import __version__
 from cxr_ray.errors import InputError, closest_match, os_error_text
+from cxr_ray.storage.array_cache import cache_home
 from cxr_ray.storage.paths import AnyPath, PathLike, absolute, as_path, refuse_credentials
 from cxr_ray.study import settings
+from cxr_ray.study.data_frames import with_saved_tables
 from cxr_ray.study.old_formats import keep_recipe_of_older_release
 from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Study
 from cxr_ray.study.yaml_reader import MAX_DEPTH, KeyPath, parse_yaml
@@ -32,7 +34,7 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
     locations: dict[KeyPath, str] = {}
     if isinstance(source, Mapping):
         name = "the study"
-        values = _normalise(source, Path.cwd())
+        values = _normalise(_with_saved_tables(source, overrides), Path.cwd())
     else:
         name = os.fspath(source)
         file = as_path(absolute(source))
@@ -98,9 +100,24 @@ def _normalise(value: Any, base: AnyPath, keys: KeyPath = ()) -> Any:
     match keys:
         case ("store",) | ("sources", _, "path" | "images" | "label_table"):
             return absolute(text, base)
-        case ("network" | "embedder", "weights") if text.endswith(WEIGHT_FILE_SUFFIXES):
+        case ("network" | "embedder", "weights") if _is_path_of_weights(text, base):
             return absolute(text, base)
     return value
+
+
+def _is_path_of_weights(text: str, base: AnyPath) -> bool:
+    """`runs/nih` is a folder if there is one, and otherwise a name on Hugging Face."""
+    if text.endswith(WEIGHT_FILE_SUFFIXES) or text.startswith(("/", ".", "~", "s3://")):
+        return True
+    return text != "random" and as_path(absolute(text, base)).exists()
+
+
+def _with_saved_tables(study: Mapping[str, Any], overrides: Sequence[str]) -> Mapping[str, Any]:
+    if not isinstance(sources := study.get("sources"), Mapping):
+        return study
+    stores = [text.partition("=")[2].strip() for text in overrides if text.startswith("store=")]
+    store = absolute([study.get("store"), *stores][-1] or cache_home())
+    return {**study, "sources": {name: with_saved_tables(x, store) for name, x in sources.items()}}
 
 
 def _apply_override(override: str, values: dict[str, Any], locations: dict[KeyPath, str]) -> None:

@@ -30,6 +30,7 @@ def settle_training(study: Study, image_count: int) -> dict[str, Any]:
         and study.network.weights != "random"  # Each run would start from other weights.
         and phase.frozen_stages > 0
         and phase.first_scale == 1
+        and not train.augmentation  # The stored views have the built-in one.
     )
     is_small_study = default is FAST_FOR_SMALL_STUDIES
     shares = train.share_frozen_stages

@@ -21,6 +21,7 @@ from cxr_ray.evaluation.within_site import MIN_GROUPS_IN_A_SITE, WithinSiteStrat
 from cxr_ray.imaging.statistics import ImageStatistics
 from cxr_ray.report.search import objective_notes
 from cxr_ray.stages.catalog import settle_defaults
+from cxr_ray.stages.follow_weights import follow_weights
 from cxr_ray.stages.preparing.preparer import ImagePreparer
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.preparing.workers import ImageCache
@@ -75,7 +76,7 @@ class SearchPlan:
 
     def study(self, settings: Settings) -> Study:
         study = with_settings(self.base, settings, "these settings")
-        return settle_defaults(study, self.base.classes, self.usable_count)
+        return settle_defaults(follow_weights(study), self.base.classes, self.usable_count)
 
     def variant(self, study: Study) -> ImageVariant:
         return self.variants[variant_key(study)]
@@ -94,7 +95,16 @@ class SearchPlan:
 
 
 def variant_key(study: Study) -> str:
-    return hash_values(study.prepare.model_dump(), study.network.model_dump())
+    return hash_values(
+        study.prepare.model_dump(),
+        study.network.model_dump(exclude={"arguments"}),
+        _arguments(study),
+    )
+
+
+def _arguments(study: Study) -> dict[str, Any]:
+    """DINOv2 is built for the size that it trains at, and a trial's size needs no new images."""
+    return {name: x for name, x in (study.network.arguments or {}).items() if name != "img_size"}
 
 
 def with_largest_size(study: Study, space: SearchSpace) -> Study:
@@ -135,7 +145,7 @@ def make_plan(
     variants = {variant_key(study): ImageVariant.prepare(prepared)}
     for settings in _combinations(space, IMAGE_SECTIONS):
         size = min(base.train.size, settings.get("prepare.size", base.train.size))
-        variant = with_settings(base, settings | {"train.size": size}, "tune.space")
+        variant = follow_weights(with_settings(base, settings | {"train.size": size}, "tune.space"))
         if variant_key(variant) not in variants:
             variant = settle_defaults(variant, base.classes, usable_count).model_copy(
                 update={"tune": study.tune}

@@ -17,6 +17,7 @@ from cxr_ray.migration import Migration
 from cxr_ray.report.search import SearchReport
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.catalog import catalog_with_notes, require_trainable
+from cxr_ray.stages.follow_weights import with_size_of_weights
 from cxr_ray.stages.preparing.stage import PreparedImages, prepare
 from cxr_ray.stages.report import REPORT
 from cxr_ray.stages.runner import Context, Stage, StageOutput, run_stage
@@ -74,7 +75,7 @@ def tune(
 ) -> Search:
     """Search a study's `tune:` space into the folder `out`, doing only what is missing there."""
     terminal = Terminal(quiet)
-    base = load_study(study, overrides)
+    base = with_size_of_weights(load_study(study, overrides))
     space = read_search_space(base)
     base = with_largest_size(base, space)
     first_round = trials.choose_first_round(base, space)

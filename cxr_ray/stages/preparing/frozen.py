@@ -13,6 +13,7 @@ import pyarrow as pa
 from cxr_ray.cluster.placement import Placement
 from cxr_ray.errors import InputError
 from cxr_ray.finished.batches import from_pixels_column
+from cxr_ray.own_code import is_own_code, source_digests
 from cxr_ray.recipes import RECIPES
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.study.settings import BUILT_IN_NETWORKS, NetworkSettings
@@ -20,12 +21,34 @@ from cxr_ray.study.settings import BUILT_IN_NETWORKS, NetworkSettings
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from cxr_ray.learning.classifier import Classifier
+    from cxr_ray.learning.hardware import Hardware
+
 
 @dataclass(frozen=True)
 class PretrainedNetwork:
     setting: str  # `network` or `embedder`, for messages
     settings: NetworkSettings
     weights: bytes | None = field(repr=False)
+
+    @property
+    def identity(self) -> list[object]:
+        """All that decides its features, for the keys of stored work."""
+        architecture, options = self.settings.architecture, self.settings.options.given()
+        return [
+            architecture,
+            self.weights,
+            *([options] if options else []),
+            *source_digests(architecture),
+        ]
+
+    def load(self, hardware: "Hardware", size: int) -> "Classifier":
+        from cxr_ray.learning.classifier import Classifier
+
+        network = Classifier(
+            self.settings.architecture, 1, hardware, options=self.settings.options, size=size
+        )
+        return network.load_backbone(self.weights).eval()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +79,12 @@ class FrozenPassWorker:
     def __init__(self, placement: Placement, plan: FrozenPass) -> None:
         import torch
 
-        from cxr_ray.learning.classifier import Classifier
         from cxr_ray.learning.hardware import Hardware
 
         torch.set_num_threads(placement.threads)
         self._plan = plan
         hardware = Hardware.detect(plan.precision, placement.device)
-        self._network = Classifier(plan.network.settings.architecture, 1, hardware)
-        self._network.load_backbone(plan.network.weights).eval()
+        self._network = plan.network.load(hardware, plan.size)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         if digests := batch.filter(batch["pixels"].is_valid())["digest"].to_pylist():
@@ -124,7 +145,6 @@ def try_networks(
     needs_grids: bool,
 ) -> str:
     """Check that each network takes its weights and its sizes. Returns the precision `auto`."""
-    from cxr_ray.learning.classifier import Classifier
     from cxr_ray.learning.densenet import DENSENETS
     from cxr_ray.learning.grid import grid_features
     from cxr_ray.learning.hardware import Hardware
@@ -134,9 +154,7 @@ def try_networks(
     for pretrained, sizes in trials:
         name, settings = pretrained.setting, pretrained.settings
         try:
-            network = Classifier(settings.architecture, 1, hardware).load_backbone(
-                pretrained.weights
-            )
+            network = pretrained.load(hardware, max(sizes))
             if settings.architecture not in DENSENETS:  # DenseNet takes any size.
                 for size in sizes:
                     black_1HW = np.zeros((1, size, size), np.uint8)
@@ -157,4 +175,5 @@ def try_networks(
 
 def modules_to_run(network: PretrainedNetwork) -> list[str]:
     is_ours = network.settings.architecture in BUILT_IN_NETWORKS
-    return ["cxr_ray.learning.inference", *([] if is_ours else ["timm"])]
+    is_timms = not (is_ours or is_own_code(network.settings.architecture))
+    return ["cxr_ray.learning.inference", *(["timm"] if is_timms else [])]

@@ -70,7 +70,7 @@ class ImagePreparer:
         whole_image = Preprocessing(study.stored_size, crop_version=self.crop_version)
         for_embedding = whole_image if study.prepare.embed == "whole" else self.preprocessing
         precision = self._precision(study.prepare.precision) if self._embeds else None
-        embedder = (self.embedder.settings.architecture, self.embedder.weights, precision)
+        embedder = (*self.embedder.identity, precision) if self._trains else ()
         self._cache = ImageCache(
             thumbnails=self._part("thumbnails", THUMBNAIL_VERSION),
             statistics=self._part("statistics", STATISTICS_VERSION),
@@ -127,7 +127,7 @@ class ImagePreparer:
         """All that the study's runs and a search's probes take from the frozen network."""
         study = self.context.study
         precision = self._precision(study.train.precision)
-        network = (self._network.settings.architecture, self._network.weights)
+        network = self._network.identity
         key = (FROZEN_VERSION, self.preprocessing, study.train.size, *network, precision)
         # A search's trials fine-tune from the pixels, since they may differ in size and stages.
         stages = 0 if study.tune else study.shared_stages

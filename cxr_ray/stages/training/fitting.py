@@ -12,15 +12,17 @@ from cxr_ray.cohort.weighting import training_weights
 from cxr_ray.evaluation.thresholds import choose_thresholds
 from cxr_ray.learning.calibration import calibrate
 from cxr_ray.learning.classifier import Classifier
-from cxr_ray.learning.criteria import CRITERIA, prevalence, prior_correction
+from cxr_ray.learning.criteria import CRITERIA, MultilabelWithLoss, prevalence, prior_correction
 from cxr_ray.learning.dataset import Dataset
 from cxr_ray.learning.distributed import DistributedContext
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import Training
+from cxr_ray.learning.losses import find_loss
 from cxr_ray.learning.model import Model
 from cxr_ray.learning.out_of_distribution import TRAINING_SAMPLE_SIZE, OutOfDistributionDetector
 from cxr_ray.learning.probe import choose_probe, fit_probe
 from cxr_ray.model_file import ModelMetadata
+from cxr_ray.own_code import import_own
 from cxr_ray.recipes import SMALL_STUDY_IMAGES
 from cxr_ray.stages.training import inputs
 from cxr_ray.stages.training.runs import TrainingData, TrainingRun
@@ -51,6 +53,8 @@ def set_up_training(data: TrainingData, run: TrainingRun, hardware: Hardware) ->
         seed,
         recipe.hidden,
         recipe.dropout,
+        options=study.network.options,
+        size=study.train.size,
     )
     network.shared_stages = study.shared_stages if data.views else 0
 
@@ -64,15 +68,18 @@ def set_up_training(data: TrainingData, run: TrainingRun, hardware: Hardware) ->
             rows = redraw(run.strata_N, rows, np.random.default_rng([seed, epoch, REDRAW_STREAM]))
         return training_set(rows, (run.id.seed + epoch) % max(len(data.views), 1))
 
+    loss, augmentation = study.train.loss, study.train.augmentation
     return Training(
         network=network.load_backbone(data.weights),
         recipe=recipe,
-        criterion=CRITERIA[study.task.kind],
+        criterion=MultilabelWithLoss(find_loss(loss)) if loss else CRITERIA[study.task.kind],
         train=training_set(run.train_rows),
         val=inputs.make_dataset(data, run.val_rows, inputs.network_inputs(data, run.val_rows)),
         size=study.train.size,
         seed=seed,
         dataset_for_epoch=dataset_for_epoch,
+        augmentation=import_own(augmentation) if augmentation else None,
+        can_use_cuda_graphs=not study.own_code,
         distributed=DistributedContext.current(),
         compile=study.resources.compile,
     )
@@ -93,7 +100,13 @@ def finish_model(
     criterion, device = CRITERIA[study.task.kind], hardware.image_device
     train = dataset(run.train_rows, for_training=True)
     probe, settings = choose_probe(criterion, train, dataset(run.val_rows, False), device)
-    pretrained = Classifier(study.network.architecture, len(study.classes), hardware)
+    pretrained = Classifier(
+        study.network.architecture,
+        len(study.classes),
+        hardware,
+        options=study.network.options,
+        size=study.train.size,
+    )
     pretrained.load_backbone(data.weights)
     metadata, scores_NC = _calibrate(data, run, Model(network, probe, pretrained))
     # The validation images have now done their work, and a small study needs every image. With
@@ -123,7 +136,7 @@ def _calibrate(
     _, sample_ND = _logits_and_embeddings(data, run.train_rows[order[:TRAINING_SAMPLE_SIZE]], model)
     logits_NC, val_ND = _logits_and_embeddings(data, run.val_rows, model)
     correction_C = prior_correction(criterion, train)
-    calibration = calibrate(criterion, logits_NC, val, correction_C)
+    calibration = calibrate(criterion, logits_NC, val, correction_C, bool(data.study.train.loss))
     scores_NC = calibration.probabilities(criterion, logits_NC).numpy()
     if criterion.is_exclusive:
         thresholds = None if weights_NC is None else correction_C.exp().tolist()

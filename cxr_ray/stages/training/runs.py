@@ -12,6 +12,7 @@ from cxr_ray.cohort.redraw import redraw_strata
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.evaluation.predictions import RunId
 from cxr_ray.learning.schedule import Epoch, best_epoch
+from cxr_ray.own_code import source_digests
 from cxr_ray.stages.preparing.stage import PreparedImages
 from cxr_ray.stages.runner import Context, Stage
 from cxr_ray.storage.array_cache import ArrayCache
@@ -27,13 +28,13 @@ RUN = Stage(
     settings=(
         "task.kind",
         "task.classes",
-        "network.architecture",
+        "network",
         "train",
         "select.redraw",
         "split.seed",
         "split.protocol",
     ),
-    ignored_settings=("train.seeds",),
+    ignored_settings=("train.seeds", "network.weights"),
 )
 # A run's memory on the CPU is PyTorch itself, and what DenseNet-121 keeps for the backward pass.
 BASE_MEMORY = 1.2e9
@@ -90,7 +91,12 @@ def common_key(context: Context, prepared: PreparedImages) -> str:
     images = (list(prepared.used["pixel_digest"]), prepared.preparer.preprocessing)
     labels_and_sites = (prepared.cohort.labels_NC, prepared.cohort.sites_N)
     return RUN.key(
-        context, images, *labels_and_sites, context.weights, asdict(context.study.recipe)
+        context,
+        images,
+        *labels_and_sites,
+        context.weights,
+        asdict(context.study.recipe),
+        *source_digests(*context.study.own_code.values()),
     )
 
 

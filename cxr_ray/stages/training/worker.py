@@ -18,6 +18,7 @@ from cxr_ray.learning.predictor import Predictor
 from cxr_ray.learning.schedule import Epoch, share_done
 from cxr_ray.model_file import ModelMetadata
 from cxr_ray.report.cautions import NOT_AUDITED
+from cxr_ray.report.tensorboard import LOG_PREFIX, event_log
 from cxr_ray.stages.training.fitting import finish_model, set_up_training, start_hardware
 from cxr_ray.stages.training.inputs import model_inputs
 from cxr_ray.stages.training.runs import TrainingData, TrainingRun
@@ -47,7 +48,7 @@ def train_and_store(
     history: list[Epoch] = []
     if data.study.recipe.phases:
         training = set_up_training(data, run, hardware)
-        history = _fine_tune(training, checkpoints, report)
+        history = _fine_tune(training, checkpoints, root / f"{layout.TENSORBOARD}/{run.id}", report)
         network = training.network
         if training.distributed.rank:
             return
@@ -82,12 +83,14 @@ def train_and_store(
     root.delete(f"{layout.CHECKPOINTS}/{run.key}")
 
 
-def _fine_tune(training: Training, checkpoints: Folder, report: ReportProgress) -> list[Epoch]:
+def _fine_tune(
+    training: Training, checkpoints: Folder, curves: Folder, report: ReportProgress
+) -> list[Epoch]:
     hardware = str(training.network.hardware)
     progress_at = partial(share_done, training.recipe, training.size)
     training.on_step = lambda epochs_done: report(JobProgress(progress_at(epochs_done), hardware))
     if training.distributed.rank == 0:
-        training.on_epoch = partial(_save_checkpoint, checkpoints)
+        training.on_epoch = partial(_end_epoch, checkpoints, curves)
     return fit(training, latest_checkpoint(checkpoints))
 
 
@@ -98,6 +101,15 @@ def latest_checkpoint(checkpoints: Folder) -> Checkpoint | None:
             (file,) = manifest["files"]
             return Checkpoint.from_bytes(checkpoints.read(file))
     return None
+
+
+def _end_epoch(checkpoints: Folder, curves: Folder, checkpoint: Checkpoint) -> None:
+    """Each epoch gets a TensorBoard log of its own, since S3 cannot append to a file."""
+    epoch = len(checkpoint.history)
+    for name in curves.names() if epoch == 1 else ():  # These are from an earlier training.
+        curves.delete(name)
+    curves.write(f"{LOG_PREFIX}{epoch:06}", event_log(checkpoint.history, first_epoch=epoch))
+    _save_checkpoint(checkpoints, checkpoint)
 
 
 def _save_checkpoint(checkpoints: Folder, checkpoint: Checkpoint) -> None:
@@ -125,6 +137,8 @@ def _model_metadata(
         "run": run.id,
         "folds": study.split.folds_per_repeat,
         "architecture": study.network.architecture,
+        "network": study.network.options.given(),
+        "trained_on": study.network.trained_on or (),
         "hidden": study.recipe.hidden,
         "shared_stages": study.shared_stages,
         "task": study.task.kind,

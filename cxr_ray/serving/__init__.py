@@ -1,0 +1,1 @@
+"""`cxr-ray serve`: a model behind HTTP."""
