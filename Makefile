@@ -4,7 +4,7 @@ OUT ?= runs/gpu-check
 # Without cached bytecode, each of the tests' many workers would compile the package again.
 PYTEST := PYTHONDONTWRITEBYTECODE= GOMP_SPINCOUNT=2000 $(BIN)/pytest --numprocesses 2
 
-.PHONY: setup demo test test-quick test-slow lint gpu-check
+.PHONY: setup demo test test-quick test-slow lint manual gpu-check
 
 setup: .venv/installed
 	$(BIN)/python -m cxr_ray.study.weights
@@ -29,6 +29,9 @@ test-slow: setup
 # It installs nothing, so that it also runs on a server that has no network and no .venv.
 gpu-check:
 	$(or $(wildcard $(BIN)/python),python3) -m benchmarks.gpu "$(NIH)" --out "$(OUT)" --checks $(CHECKS)
+
+manual: .venv/installed
+	$(BIN)/mkdocs build
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ from cxr_ray.evaluation.differences import paired_differences
 from cxr_ray.evaluation.predictions import Predictions, predictions_from_parquet
 from cxr_ray.evaluation.units import join_into_cases
 from cxr_ray.finished.study import FinishedStudy
+from cxr_ray.report.cautions import seen_set_cautions
 from cxr_ray.report.comparison import NOTHING_TO_COMPARE, describe_difference, difference_table
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.storage.folder import Folder
@@ -29,6 +30,7 @@ class ComparedStudy(NamedTuple):
     runs: list[Predictions]
     unproven_classes: set[str]
     has_given_scores: bool
+    cautions: list[str]
 
     def test_images(self) -> pd.DataFrame:
         return self.images.iloc[pd.unique(np.concatenate([run.rows_N for run in self.runs]))]
@@ -79,6 +81,7 @@ def compare(
     for name in list(models)[1:]:
         terminal.print_table(name, difference_table(table, name))
         terminal.print(*describe_difference(table, name))
+    terminal.print(*(f"{study.name}: {text}" for study in studies for text in study.cautions))
     if unit != "image":
         terminal.print(f"Each {unit} is one case, as in {first.name}.")
     return table
@@ -95,8 +98,11 @@ def _read(name: str) -> ComparedStudy:
         raise InputError(f"{name} has no test set, so there is nothing to compare")
     audit = finished.evaluation().audit
     unproven = audit.unproven_classes() if audit else set()
+    cautions = seen_set_cautions(finished.study, images)
     images = images.set_index("digest")
-    return ComparedStudy(name, finished.study, images, runs, unproven, finished.has_given_scores)
+    return ComparedStudy(
+        name, finished.study, images, runs, unproven, finished.has_given_scores, cautions
+    )
 
 
 def _on_common_images(studies: list[ComparedStudy], terminal: Terminal) -> list[ComparedStudy]:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from cxr_ray import pipeline
+from cxr_ray.catalog.listing import used_images
 from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.path_check import SharedPaths
 from cxr_ray.cohort.cohort import Role
@@ -17,9 +18,11 @@ from cxr_ray.cohort.splits import make_folds
 from cxr_ray.comparison import compare
 from cxr_ray.errors import InputError
 from cxr_ray.finished.study import FinishedStudy
+from cxr_ray.report.cautions import seen_set_cautions
 from cxr_ray.report.learning_curve import curve_table, describe_curve
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages import catalog
+from cxr_ray.stages.evaluate import NO_CLEAN_TEST
 from cxr_ray.stages.follow_weights import follow_weights
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.paths import PathLike
@@ -77,12 +80,16 @@ def curve(
         )
         table = table[table["class"].isin([*listed.study.classes, "mean"])]
         table = table[COLUMNS].sort_values("patients", kind="stable", ignore_index=True)
+        if cautions := seen_set_cautions(listed.study, used_images(listed.images)):
+            table["note"] = NO_CLEAN_TEST
         from cxr_ray.report.figures import learning_curve_figure  # Matplotlib is slow to import.
 
         root.write(TABLE_FILE, to_csv(table))
-        root.write(PLOT_FILE, learning_curve_figure(table))
+        root.write(PLOT_FILE, learning_curve_figure(table, "No clean test" if cautions else ""))
     terminal.print_table("Patients", curve_table(table))
-    terminal.print(*describe_curve(table), f"Curve: {root.path_of(PLOT_FILE)} and {TABLE_FILE}")
+    terminal.print(
+        *cautions, *describe_curve(table), f"Curve: {root.path_of(PLOT_FILE)} and {TABLE_FILE}"
+    )
     return table
 
 

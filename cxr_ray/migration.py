@@ -25,7 +25,7 @@ OMITTED_FROM_OLD_KEYS: dict[str, Any] = {
     **dict.fromkeys(("balance", "class_weights", "source_weights"), False),
     **dict.fromkeys(SETTINGS_THAT_FOLDERS_KEEP, False),
     **dict.fromkeys(("hidden", "dropout", "shear", "noise", "frozen_stages"), 0),
-    "most_per_class": None,
+    **dict.fromkeys(("most_per_class", "loss", "augmentation")),
     "class_constants": {},
 }
 

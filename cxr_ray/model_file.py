@@ -21,7 +21,7 @@ class ModelMetadata(TypedDict, total=False):
     folds: int
     architecture: str
     network: dict[str, Any]  # those of `NetworkOptions` that are set
-    trained_on: Sequence[str]  # the published sets that its starting weights saw
+    trained_on: Sequence[str] | None  # the sets that its starting weights saw, or None if unknown
     hidden: int  # the width of a dense layer before the last one, or 0
     shared_stages: int  # This many of the first stages are the same in all the study's models.
     task: str

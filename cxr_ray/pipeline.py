@@ -72,7 +72,7 @@ def run(
             runs = train(context, prepared, folds)
             evaluation = evaluate_predictions(context, prepared)
             seen = [] if evaluation.metrics.empty else seen_set_cautions(settings, prepared.used)
-            store_cautions(folder, runs, [*seen, *cautions(evaluation.audit)])
+            store_cautions(context, runs, [*seen, *cautions(evaluation.audit)])
             source = score_source.from_training(context, prepared, folds, runs)
             report.write_report(context, prepared, evaluation, source)
         track(settings, folder, evaluation)

@@ -72,7 +72,7 @@ def test_one_setting_names_both_a_network_and_its_weights():
     for name, value in expected.items():
         searched = with_settings(load_study(SOURCE), {f"network.{name}": value}, "")
         for study in (load_study(SOURCE, [f"network.{name}={value}"]), searched):
-            assert study.network.model_dump() == expected
+            assert study.network.model_dump(exclude_none=True) == expected
     with pytest.raises(InputError, match="nearest is resnet18"):
         Classifier("rsnet18", 1, CPU)
 

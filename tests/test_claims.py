@@ -209,7 +209,7 @@ OVERVIEW_CLAIMS = [
     ("No patient was in both training and test", [], ["from a file"]),
     ("5-fold cross-validation", [], ["a split"]),
     ("No hospital was held out", ["two sources"], ["two sources", HOLD_OUT]),
-    ("trained only on the other sites", ["two sources", "split.kind=site"], ["two sources"]),
+    ("trained on the other sites", ["two sources", "split.kind=site"], ["two sources"]),
     ("was trained for this study", [], ["from a file"]),
     ("cannot check", ["from a file"], []),
 ]
@@ -219,5 +219,6 @@ OVERVIEW_CLAIMS = [
 def test_a_claim_of_the_first_screen_goes_when_it_is_false(tmp_path, claim, true_with, false_with):
     for changes, is_true in ((true_with, True), (false_with, False)):
         study, images = plain_study(tmp_path / str(is_true), changes)
+        used = used_images(images)
         origin = "file" if "from a file" in changes else "training"
-        assert (claim in " ".join(make_overview(study, used_images(images), origin))) == is_true
+        assert (claim in " ".join(make_overview(study, used, used.index >= 10, origin))) == is_true

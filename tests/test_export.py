@@ -22,6 +22,7 @@ import cxr_ray
 from cxr_ray import InputError
 from cxr_ray.exporting import command as exporting
 from cxr_ray.exporting.model_card import model_card
+from cxr_ray.exporting.standalone import standalone_files
 from cxr_ray.finished.models import find_models
 from cxr_ray.imaging.lungs import CROP_VERSION, LOCATORS
 from cxr_ray.imaging.scaling import WHOLE_IMAGE, crop_square

@@ -42,7 +42,7 @@ def test_by_time_the_test_period_stays_whole_and_returning_patients_are_counted(
     used = used_images(images)
     assert ((fold.roles_N == Role.test) == (used["date"] == "2019-01-01")).all()
     assert (fold.roles_N == Role.test).sum() == 14
-    overview = make_overview(study, used[fold.roles_N == Role.test], "training")
+    overview = make_overview(study, used, fold.roles_N == Role.test, "training")
     assert "14 images of 14 patients" in overview.population
     assert "4 patients had images in both periods" in " ".join(data_notes(study, images))
 
@@ -87,6 +87,25 @@ def test_sets_with_shifted_dates_cannot_be_split_by_time(tmp_path, monkeypatch):
     monkeypatch.setitem(READERS, "table", READERS["table"]._replace(has_true_dates=False))
     with pytest.raises(cxr_ray.InputError, match="shifted"):
         planned(tmp_path, [BY_TIME], range(30), date=["2018-01-01", "2019-05-05"] * 15)
+    study, images, _ = planned(tmp_path, [], range(30), date=["2180-01-01"] * 30)
+    assert "2180" not in make_overview(study, images, images.index >= 0, "training").population
+
+
+def test_later_images_that_a_search_saw_are_neither_tested_nor_trained_on(tmp_path):
+    overrides = [BY_TIME, "split.searched=[s/0, s/1, s/3]"]
+    _, images, (fold,) = planned(
+        tmp_path,
+        overrides,
+        range(40),
+        date=["2018-01-01", "2018-01-01", "2019-05-05", "2019-05-05"] * 10,
+    )
+    assert list(images.dropna(subset="excluded")["patient"]) == ["3"]
+    assert (used_images(images)["date"][fold.roles_N != Role.test] < "2019").all()
+
+
+def test_small_hospitals_together_are_no_site_to_hold_out(tmp_path):
+    sites = ["Large"] * 20 + [f"Clinic {n // 4}" for n in range(20)]
+    assert planned(tmp_path, [BY_SITE], range(40), site=sites)[0].split.test == ("Large",)
 
 
 def test_a_larger_share_keeps_the_smaller_ones_patients_and_the_same_test_set(tmp_path):

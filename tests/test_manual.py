@@ -23,9 +23,10 @@ from cxr_ray.learning.hardware import Hardware
 from cxr_ray.stages.catalog import catalog_study
 from cxr_ray.starting.ready_jobs import OWN_TABLE_JOB, ready_jobs
 from cxr_ray.study.study_file import load_study
+from scripts.api_reference import api_reference
 from scripts.reference import reference
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "results/README.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 COMMANDS = typer.main.get_command(app).commands
 ANY_STUDY = {"sources": {"nih": {"path": "nih"}}}
@@ -38,6 +39,7 @@ def blocks(page):
 
 def test_the_reference_is_that_of_todays_settings():
     assert (ROOT / "docs/settings.md").read_text() == reference()
+    assert (ROOT / "docs/api.md").read_text() == api_reference()
 
 
 def test_every_command_reader_job_page_and_version_is_named():
@@ -50,7 +52,10 @@ def test_every_command_reader_job_page_and_version_is_named():
     )
     for job in ready_jobs().keys() - {OWN_TABLE_JOB}:
         assert re.search(rf"`{job.removeprefix('covscreen-')}`|/{job}\.", text("docs/papers.md"))
-    assert all(f"({page.relative_to(ROOT)})" in text("README.md") for page in PAGES[1:])
+    for page in PAGES[1:]:
+        link = f"(docs/{page.name})" if page.parent.name == "docs" else f"({page.name})"
+        if page.name != "README.md":
+            assert link in text("README.md") + text("results/README.md"), page
     version = cxr_ray.__version__
     assert yaml.safe_load(text("CITATION.cff"))["version"] == version
     assert f"## {version}\n" in text("CHANGELOG.md")
@@ -67,6 +72,7 @@ def test_links_and_the_files_that_it_names_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
     named = re.findall(r"`([a-z_/]+\.py)`|\b((?:jobs|benchmarks|results)/[a-z_/-]+\.yaml)", text)
     modules = re.findall(r"python -m ((?:benchmarks|scripts)(?:\.\w+)+)", text)
+    named = [parts for parts in named if parts[0] != "predict.py"]  # It is a file of an export.
     for name in [*map("".join, named), *(f"{name.replace('.', '/')}.py" for name in modules)]:
         assert (ROOT / name).exists() or (ROOT / "cxr_ray" / name).exists(), name
 
@@ -80,7 +86,7 @@ def commands_of(text):
 
 def parse_command(line, folder):
     """Parse the options, and load the study that the command names with its `--set` values."""
-    name, *words = shlex.split(line, comments=True)
+    name, *words = shlex.split(line.removesuffix("&"), comments=True)
     given = COMMANDS[name].make_context(name, words).params
     if given.get("study"):
         file = (ROOT if "/" in given["study"] else folder) / given["study"]

@@ -19,6 +19,7 @@ from test_patients import table
 
 import cxr_ray
 from cxr_ray.catalog.listing import used_images
+from cxr_ray.finished.models import find_models
 from cxr_ray.learning import inference
 from cxr_ray.learning.classifier import Classifier
 from cxr_ray.learning.grid import grid_features
@@ -116,7 +117,13 @@ def test_dinov2_in_the_layout_of_transformers(tmp_path, registers, size):
     study = settled(tmp_path / "rad-dino")
     assert study.train.size == size and "padchest" in study.network.trained_on
     assert_same_features(study, model(normalised(size, [0.53], [0.26])).pooler_output.detach())
-    overridden = settled(tmp_path / "rad-dino", "network.mean=0", "train.size=56")
+    overridden = settled(
+        tmp_path / "rad-dino",
+        "network.mean=0",
+        "train.size=56",
+        "network.arguments={drop_path_rate: 0.1}",
+    )
+    assert overridden.network.arguments.items() >= {"drop_path_rate": 0.1, "embed_dim": 48}.items()
     assert (overridden.network.mean, overridden.train.size) == ((0, 0, 0), 56)
 
 
@@ -225,6 +232,13 @@ def test_a_run_folder_gives_its_network_and_its_history_to_new_classes(
     assert first.metrics["note"].str.contains("no clean test").all()
     assert "no clean test" in cxr_ray.load_model(first.folder).cautions[0]
     assert "<h2>This is no clean test" in (first.folder / "report.html").read_text()
+
+    weights = [x["checksum"] for x in find_models(first.folder).metadata]
+    cxr_ray.run(parent, first.folder, overrides=["network.trained_on=nih"], update=True)
+    assert [(x["checksum"], x["trained_on"]) for x in find_models(first.folder).metadata] == [
+        (x, ["nih"]) for x in weights
+    ]
+    assert "Training 2" not in (first.folder / "log.txt").read_text().rpartition("started.")[2]
 
     child = parent | {"network": {"weights": str(first.folder)}, "task": {}, "train": {"epochs": 1}}
     child["sources"]["ward"]["path"] = labels

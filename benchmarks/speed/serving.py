@@ -1,8 +1,8 @@
-"""`cxr-ray serve` under 8 clients, beside batch `predict` and a plain endpoint, and over a long time.
+"""`cxr-ray serve` under 8 clients, beside batch `predict` and a plain endpoint, and in a long run.
 
     python -m benchmarks.speed.serving MODEL DATA/nih-originals [--requests 10000]
 
-MODEL is a run folder with one DenseNet-121 at 224 pixels. The clients share the server's cores.
+MODEL is a run folder with one model at 224 pixels. The clients share the server's cores.
 The long run mixes good and broken uploads, and checks each answer against `predict`'s.
 """
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from cxr_ray.catalog.findings import spelling_key
 from cxr_ray.catalog.listing import seen_by_weights, used_images
+from cxr_ray.catalog.patients import patient_keys
 from cxr_ray.catalog.readers import READERS
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import Study
@@ -14,7 +15,7 @@ NO_DATE = "no date"
 NO_SITE = "no site"
 RETURNING = "its patient returns in the test period"
 AT_ANOTHER_SITE = "its patient counts for another site"
-SEEN_BY_WEIGHTS = "held out, but the starting weights saw its patient"
+SEEN_BEFORE = "held out, but a search or the starting weights saw its patient"
 
 
 def assign_by_date(study: Study, images: pd.DataFrame) -> pd.DataFrame:
@@ -54,16 +55,20 @@ def keep_patients_on_one_side(study: Study, images: pd.DataFrame) -> pd.DataFram
     """Leave out the images that would put one patient into both training and test.
 
     By time, the test period stays whole, so a returning patient's earlier images go. By site, a
-    patient stays at the site that has most of their images.
+    patient stays at the site that has most of their images. A held-out image that may not be
+    tested on goes too, since training on it would undo the holding out.
     """
+    if parts := list(held_out_parts(study, images).values()):
+        was_seen = seen_by_weights(images)
+        if study.split.searched:
+            was_searched = patient_keys(images).isin(study.split.searched)
+            was_seen |= was_searched.groupby(images["group"]).transform("any")
+        images = _exclude(images, was_seen & np.any(parts, axis=0), SEEN_BEFORE)
     if study.split.kind == "time":
         is_later = images["given_role"] == "test"
-        images = _exclude(images, is_later & seen_by_weights(images), SEEN_BY_WEIGHTS)
         tested_groups = images.loc[is_later & images["excluded"].isna(), "group"]
         return _exclude(images, ~is_later & images["group"].isin(tested_groups), RETURNING)
     if study.split.kind == "site":
-        is_held_out = images["site"].isin(study.split.test)
-        images = _exclude(images, is_held_out & seen_by_weights(images), SEEN_BY_WEIGHTS)
         used = used_images(images)
         # In a tie the smaller site wins, since it needs its patients more.
         counts = used.groupby(["group", "site"]).size().reset_index(name="images")
@@ -81,18 +86,24 @@ def choose_sites(study: Study, images: pd.DataFrame) -> tuple[str, ...]:
     used = used_images(images)
     patients = used.groupby("site")["group"].nunique()
     found = ", ".join(f"{site} ({count:,} patients)" for site, count in patients.items())
-    if len(patients) < 2 or patients.max() < MIN_PATIENTS_OF_A_TEST_SITE:
+    if len(patients) < 2:
         raise InputError(
-            f"split.kind: site needs two sites, one of them with {MIN_PATIENTS_OF_A_TEST_SITE} "
-            f"patients, and the study has: {found or 'none'}. Name your table's column with "
-            "`columns: {site: HEADING}`, or add a source from another hospital."
+            f"split.kind: site needs two sites, and the study has: {found or 'none'}. Name your "
+            "table's column with `columns: {site: HEADING}`, or add a source from another hospital."
         )
     spellings = {spelling_key(site): site for site in patients.index}
     for name in study.split.test:
         if spelling_key(name) not in spellings:
             raise InputError(f"split.test: there is no site {name!r}. The sites are: {found}.")
     named = tuple(dict.fromkeys(spellings[spelling_key(name)] for name in study.split.test))
-    return named or tuple(patients.index[patients >= MIN_PATIENTS_OF_A_TEST_SITE])
+    # A source's smallest hospitals stand together under the source's name, which is no one site.
+    pooled = used.loc[used["hospital"].notna() & (used["hospital"] != used["site"]), "site"]
+    is_large = (patients >= MIN_PATIENTS_OF_A_TEST_SITE) & ~patients.index.isin(pooled)
+    if not (named or is_large.any()):
+        raise InputError(
+            f"split.kind: site finds no hospital with {MIN_PATIENTS_OF_A_TEST_SITE} patients"
+        )
+    return named or tuple(patients.index[is_large])
 
 
 def held_out_parts(study: Study, images: pd.DataFrame) -> dict[str, pd.Series]:

@@ -15,6 +15,7 @@ from cxr_ray.cluster.failures import unwrap_ray_errors
 from cxr_ray.cluster.placement import Placement
 
 MAX_BATCH_SIZE = 16
+SECONDS_TO_FILL_A_BATCH = 0.01  # Clients that were answered together come back within this time.
 MAX_REPLICAS = 16
 REPLICA_MEMORY = 1.5e9
 BatchFunction = Callable[[list[Any]], list[Any]]
@@ -27,8 +28,7 @@ class _Replica:
         ray_internals.bind_replica_to_its_node()
         self._function = make_function(placement)
 
-    # It never waits to fill a batch. The requests that come during one batch make up the next.
-    @serve.batch(max_batch_size=MAX_BATCH_SIZE, batch_wait_timeout_s=0)
+    @serve.batch(max_batch_size=MAX_BATCH_SIZE, batch_wait_timeout_s=SECONDS_TO_FILL_A_BATCH)
     async def __call__(self, requests: list[Any]) -> list[Any]:
         return await asyncio.to_thread(self._function, requests)
 

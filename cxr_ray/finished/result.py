@@ -27,9 +27,15 @@ class Plot:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    folder: AnyPath  # a `Path`, unless it is below s3://
-    metrics: pd.DataFrame | None = None  # as in metrics.csv, or None if the command stopped before
-    audit: pd.DataFrame | None = None  # as in audit.csv. It is also None if the audit is off.
+    """What `run`, `evaluate`, `score` and `open_run` return.
+
+    `folder` is the run folder, as a `Path` unless it is below s3://. `metrics` and `audit` are the
+    tables of metrics.csv and audit.csv, or None if the command did not make them.
+    """
+
+    folder: AnyPath
+    metrics: pd.DataFrame | None = None
+    audit: pd.DataFrame | None = None
 
     @classmethod
     def of_folder(cls, root: Folder, evaluation: Evaluation | None = None) -> "Result":

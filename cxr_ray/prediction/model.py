@@ -64,6 +64,9 @@ class Model:
 
     Where a method takes `images`, that is one of these or a list of them: the path of a file or a
     folder, a file's bytes, an open file, an array of pixels, or a PIL image.
+
+    `classes` has the names of the classes, in the order of the columns. `cautions` has the warnings
+    of the study's audit, such as that a class is confounded.
     """
 
     def __init__(self, models: TrainedModels, device: str = "auto") -> None:
@@ -75,9 +78,7 @@ class Model:
         if models.thresholds and not models.is_multiclass:
             self._thresholds = dict(zip(models.classes, models.thresholds, strict=True))
         self.classes = models.classes
-        """The names of the classes, in the order of the columns."""
         self.cautions = models.read_cautions()
-        """The warnings of the study's audit, such as that a class is confounded."""
 
     def __repr__(self) -> str:
         return f"<cxr-ray model of {', '.join(self.classes)}, with {len(self.cautions)} cautions>"

@@ -20,7 +20,7 @@ def characteristics_table(
     if study.split.kind == "site" and len(study.split.test) <= MAX_SITE_COLUMNS:
         masks |= {f"At {site}": (used["site"] == site).to_numpy() for site in study.split.test}
     elif is_tested_N.any() and not is_tested_N.all():
-        masks |= {"Training and validation": ~is_tested_N, "Test": is_tested_N}
+        masks |= {"Not in the test set": ~is_tested_N, "Test": is_tested_N}
     attributes = subgroup_attributes(used).drop(columns=["age", "severity"]).astype(object)
     attributes = attributes.dropna(axis=1, how="all").fillna(UNKNOWN)
     if attributes["source"].nunique() == 1:
@@ -38,7 +38,7 @@ def _column(study: Study, images: pd.DataFrame, attributes: pd.DataFrame) -> dic
         cells["Exams"] = f"{images.groupby(['group', 'exam']).ngroups:,}"
     if images["patient"].notna().any():
         cells["Patients"] = f"{images.dropna(subset='patient')['group'].nunique():,}"
-    if years := describe_years(images):
+    if years := describe_years(study, images):
         cells["Years"] = years
     if len(ages := people["age"].dropna()):
         lower, median, upper = ages.quantile([0.25, 0.5, 0.75])

@@ -55,7 +55,7 @@ def _about_the_data(page: "ReportPage") -> list[Item]:
     sites = join_names(sorted(used["site"].unique()))
     reasons = [f"{count:,} ({reason})" for reason, count in exclusions(images).items()]
     unknown_labels = (label_matrix(used, study.classes) < 0).sum()
-    years = describe_years(used)
+    years = describe_years(study, used)
     flow = (
         f"Listed: {describe_size(images)}. Left out: {join_words(reasons) or 'none'}. Used: "
         f"{describe_size(used)}."

@@ -92,9 +92,9 @@ def forest_figure(sites: pd.DataFrame, overall: pd.Series, title: str) -> bytes:
 
 
 @plot_style()
-def learning_curve_figure(curve: pd.DataFrame) -> bytes:
+def learning_curve_figure(curve: pd.DataFrame, title: str) -> bytes:
     """The mean with its interval, and a thin line for each class."""
-    figure, axes = new_figure(6.4, 4.2, "Patients in training and validation", "AUROC")
+    figure, axes = new_figure(6.4, 4.2, "Patients in training and validation", "AUROC", title)
     by_class = dict(list(curve.dropna(subset="auroc").groupby("class", sort=False)))
     mean = by_class.pop(MEAN)
     lines = axes.plot(mean["patients"], mean["auroc"], color="black", marker="o", zorder=3)

@@ -1,6 +1,5 @@
 """What a reader must know about the data and the split in order to trust the figures."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,8 +15,8 @@ from cxr_ray.evaluation.thresholds import cases_needed_for
 from cxr_ray.imaging.scaling import WHOLE_IMAGE
 from cxr_ray.report.methods import describe_threshold
 from cxr_ray.report.tables import count_of, format_share, join_names
-from cxr_ray.study.public_weights import GENERAL_WEIGHTS
-from cxr_ray.study.settings import NetworkSettings, Study
+from cxr_ray.study.public_weights import known_sets
+from cxr_ray.study.settings import Study
 
 
 def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
@@ -60,16 +59,12 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
         )
     if study.network.starts_at_random:
         notes.append("The network starts from random weights, as the study asks.")
-    if _has_unknown_history(study.network):
+    if known_sets(study.network) is None:
         notes.append(
             "cxr-ray does not know what the starting weights were trained on. If that included "
             "these patients, the figures are too high. Say what they saw in network.trained_on."
         )
     return notes
-
-
-def _has_unknown_history(network: NetworkSettings) -> bool:
-    return network.trained_on is None and not re.match(GENERAL_WEIGHTS, network.weights)
 
 
 def describe_patients_on_both_sides(images: pd.DataFrame) -> str:

@@ -2,12 +2,15 @@
 
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from cxr_ray.catalog.readers import READERS
 from cxr_ray.catalog.seen_sets import sets_seen_by_weights
 from cxr_ray.report.count_tables import describe_size
 from cxr_ray.report.methods import network_name
 from cxr_ray.report.tables import format_share, join_names
+from cxr_ray.study.public_weights import known_sets
 from cxr_ray.study.settings import Study
 
 # Where the scores come from: this study's training, an earlier study's models, or a file.
@@ -22,8 +25,11 @@ class Overview(NamedTuple):
     scope: str  # where the figures can be expected to hold
 
 
-def make_overview(study: Study, tested: pd.DataFrame, origin: Origin) -> Overview:
-    """`tested` are the test images. A final model has none."""
+def make_overview(
+    study: Study, used: pd.DataFrame, is_tested_N: np.ndarray, origin: Origin
+) -> Overview:
+    """A final model has no test images."""
+    tested = used[is_tested_N]
     names = join_names(study.classes)
     is_few = len(study.classes) <= MAX_CLASSES_IN_WORDS
     title = f"{names if is_few else f'{len(study.classes)} findings'} on chest radiographs"
@@ -42,7 +48,7 @@ def make_overview(study: Study, tested: pd.DataFrame, origin: Origin) -> Overvie
     reference = f"The reference standard is the labels in {sources}."
     population = "No patient was set aside for a test."
     if len(tested):
-        population = f"{_describe_population(tested)} {_describe_test(study, tested, origin)}"
+        population = f"{_describe_population(study, tested)} {_describe_test(study, used, origin)}"
     return Overview(
         title, f"{question} {model} {reference}", population.strip(), _scope(study, origin)
     )
@@ -88,7 +94,7 @@ def describe_operating_point(study: Study, metrics: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def _describe_population(tested: pd.DataFrame) -> str:
+def _describe_population(study: Study, tested: pd.DataFrame) -> str:
     people = tested.drop_duplicates("group")
     facts = []
     if people["age"].notna().any():
@@ -97,33 +103,36 @@ def _describe_population(tested: pd.DataFrame) -> str:
         facts.append(f"{(sexes == 'F').mean():.0%} female")
     text = describe_size(tested) + (f" ({', '.join(facts)})" if facts else "")
     text += f" from {join_names(sorted(tested['site'].unique()))}"
-    if years := describe_years(tested):
+    if years := describe_years(study, tested):
         text += f", dated {years}"
     return f"{text}."
 
 
-def describe_years(images: pd.DataFrame) -> str:
-    """For example, `2017 to 2020`. It is empty if no image has a date."""
+def describe_years(study: Study, images: pd.DataFrame) -> str:
+    """For example, `2017 to 2020`. It is empty if no image has its true date."""
+    sources = [x for x, source in study.sources.items() if READERS[source.kind or x].has_true_dates]
+    images = images[images["source"].isin(sources)]
     years = sorted({date[:4] for date in images["date"].dropna()})
     return " to ".join(dict.fromkeys(years[:1] + years[-1:]))
 
 
-def _describe_test(study: Study, tested: pd.DataFrame, origin: Origin) -> str:
+def _describe_test(study: Study, used: pd.DataFrame, origin: Origin) -> str:
     split = study.split
     if origin != "training":
         return ""
     text = {
         "folds": f"They were tested by {split.folds}-fold cross-validation.",
         "given": "They are the test set that the source itself defines.",
-        "source": "The model was trained only on the other sources.",
-        "time": f"The model was trained only on images from before {split.test_from}.",
-        "site": "Each site was tested by a model that was trained only on the other sites.",
+        "source": "The model was trained on the other sources.",
+        "time": f"The model was trained on images from before {split.test_from}.",
+        "site": "Each site was tested by a model that was trained on the other sites.",
         "rest": "They had been set aside before the settings were chosen.",
     }[split.kind]
+    is_by_patient = used["patient"].notna().all() and split.protocol == "patient"
     if (
-        tested["patient"].notna().all()
-        and split.protocol == "patient"
-        and not sets_seen_by_weights(study, tested)
+        is_by_patient
+        and not sets_seen_by_weights(study, used)
+        and known_sets(study.network) is not None
     ):
         text += " No patient was in both training and test."
     return text

@@ -112,7 +112,7 @@ def restrict_to_task(images: pd.DataFrame, settings: TaskSettings) -> pd.DataFra
 def require_trainable(study: Study, images: pd.DataFrame) -> None:
     require_files(images, study.sources)
     task.require_learnable(images, study.task)
-    _require_unseen_test_patients(study, used_images(images))
+    _require_unseen_test_patients(study, images)
     require_enough_groups(make_cohort(study, images), study.split)
     for what, is_held_out in held_out.held_out_parts(study, images).items():
         if images.loc[is_held_out, "excluded"].notna().all():
@@ -167,7 +167,8 @@ def _require_ids_of_unit(study: Study, images: pd.DataFrame) -> None:
         )
 
 
-def _require_unseen_test_patients(study: Study, used: pd.DataFrame) -> None:
+def _require_unseen_test_patients(study: Study, images: pd.DataFrame) -> None:
+    used = images[images["excluded"].isna() | (images["excluded"] == held_out.SEEN_BEFORE)]
     candidates = used[used["given_role"] == "test"] if study.split.is_given else used
     was_seen = seen_by_weights(candidates)
     remaining = candidates.loc[~was_seen, "group"].nunique()

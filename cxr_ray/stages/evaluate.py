@@ -105,15 +105,16 @@ def _measure(
             prevalence_C=[study.evaluation.value("prevalence", name) for name in classes],
             on_run=bar.advance,
         )._asdict()
-        if sets_seen_by_weights(study, prepared.used):
-            notes = tables["metrics"]["note"].astype(object)
-            tables["metrics"]["note"] = (notes + "; ").fillna("") + NO_CLEAN_TEST
         tables["operating_points"] = operating_points(runs, classes)
         tables["decision_curve"] = decision_curves(runs, samples, classes, confounded or ())
         tables["label_review"] = rank_labels(test.runs, prepared.used["image_id"], classes)
         if study.split.kind == "site":
             sites = study.split.test
             tables["sites"] = summarise_sites(runs, samples, classes, sites, multiclass, confounded)
+    if sets_seen_by_weights(study, prepared.used):
+        for name in tables.keys() & {"metrics", "sites"}:
+            notes = tables[name]["note"].astype(object)
+            tables[name]["note"] = (notes + "; ").fillna("") + NO_CLEAN_TEST
     return tables
 
 

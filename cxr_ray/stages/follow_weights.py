@@ -57,7 +57,10 @@ def _settled(network: NetworkSettings, setting: str, size: int) -> NetworkSettin
         implied["arguments"] = implied["arguments"] | {"img_size": size}
     if not (seen := public_weights.sets_seen_by(network.weights)):
         seen = implied.get("trained_on")
-    return NetworkSettings.model_validate(implied | {"trained_on": seen} | given)
+    arguments = implied.get("arguments", {}) | given.get("arguments", {})
+    return NetworkSettings.model_validate(
+        implied | {"trained_on": seen} | given | {"arguments": arguments or None}
+    )
 
 
 def _implied(network: NetworkSettings, setting: str) -> Implied:

@@ -56,7 +56,7 @@ def write_report(
             images=prepared.images,
             is_tested_N=is_tested_N,
             origin=source.origin,
-            overview=make_overview(study, prepared.used[is_tested_N], source.origin),
+            overview=make_overview(study, prepared.used, is_tested_N, source.origin),
             design=source.design,
             thresholds=source.thresholds,
             notes=notes,

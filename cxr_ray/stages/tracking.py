@@ -74,6 +74,8 @@ def _send(study: Study, folder: RunFolder, evaluation: Evaluation) -> None:
     ):
         return
     tags = {RESULT_TAG: result, "cxr_ray.version": __version__}
+    if notes := sorted(set(evaluation.metrics["note"].dropna())):
+        tags["cxr_ray.notes"] = "; ".join(notes)
     run = client.create_run(
         experiment_id, tags=tags, run_name=os.path.basename(folder.root.path)
     ).info
@@ -92,7 +94,7 @@ def _settings(study: Study) -> dict[str, Any]:
     settings = {f"sources.{name}.kind": source.kind for name, source in study.sources.items()}
     for name, value in study.flattened().items():
         if name.startswith(SENT_SECTIONS) and name not in NEVER_SENT and value is not None:
-            is_file = name.endswith(".weights") and (os.path.isabs(value) or "://" in value)
+            is_file = isinstance(value, str) and (os.path.isabs(value) or "://" in value)
             settings[name] = os.path.basename(value) if is_file else value
     return {_as_key(name): value for name, value in settings.items()}
 

@@ -3,6 +3,8 @@
 import re
 from pathlib import PurePath
 
+from cxr_ray.study.settings import NetworkSettings
+
 TORCHXRAYVISION = "torchxrayvision/densenet121-res224-"
 TORCHXRAYVISION_URL = "https://github.com/mlmed/torchxrayvision/releases/download/v1"
 TORCHXRAYVISION_FILE_ENDING = "-densenet121-d121-tw-lr001-rot45-tr15-sc15-seed0-best.pt"
@@ -26,7 +28,7 @@ OTHERS_SAW = {
     MEDICAL_MAE: ("nih", "chexpert", "mimic"),
 }
 # Weights that saw no chest radiographs, as far as their publishers say.
-GENERAL_WEIGHTS = r"^(random$|timm/|facebook/dinov2)"
+GENERAL_WEIGHTS = ("timm/", "facebook/dinov2")
 
 
 def torchxrayvision_file(name: str) -> str | None:
@@ -38,6 +40,12 @@ def torchxrayvision_file(name: str) -> str | None:
 def name_matches(pattern: str, weights: str) -> bool:
     """A path's last four parts count, which reach a model's name in Hugging Face's cache."""
     return bool(re.search(pattern, "/".join(PurePath(weights).parts[-4:]), re.IGNORECASE))
+
+
+def known_sets(network: NetworkSettings) -> tuple[str, ...] | None:
+    """The sets that a study's settled weights were trained on, or None if nobody has said."""
+    is_general = network.starts_at_random or network.weights.startswith(GENERAL_WEIGHTS)
+    return (network.trained_on or ()) if is_general else network.trained_on
 
 
 def sets_seen_by(weights: str) -> tuple[str, ...] | None:

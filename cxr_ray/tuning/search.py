@@ -14,6 +14,8 @@ from cxr_ray.cohort.varpedis import Selection
 from cxr_ray.errors import InputError
 from cxr_ray.finished.models import find_models
 from cxr_ray.migration import Migration
+from cxr_ray.own_code import source_digests
+from cxr_ray.report.cautions import seen_set_cautions
 from cxr_ray.report.search import SearchReport
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.catalog import catalog_with_notes, require_trainable
@@ -58,10 +60,16 @@ TRIALS_FILE = "trials.csv"
 
 @dataclass(frozen=True)
 class Search:
+    """What `tune` returns.
+
+    `best` has the winner's settings, and best.yaml in `folder` has its whole study. `trials` and
+    `holdout` are the tables of trials.csv and holdout.csv.
+    """
+
     folder: AnyPath
-    best: dict[str, Any]  # the winner's settings. best.yaml has the whole study.
-    trials: pd.DataFrame  # as in trials.csv
-    holdout: pd.DataFrame  # as in holdout.csv
+    best: dict[str, Any]
+    trials: pd.DataFrame
+    holdout: pd.DataFrame
 
 
 def tune(
@@ -103,7 +111,10 @@ def tune(
             plan = make_plan(context, prepared, base, space, usable_count)
             all_weights = [variant.weights for variant in plan.variants.values()]
             key = SEARCH.key(
-                replace(context, study=base), *all_weights, list(prepared.used["pixel_digest"])
+                replace(context, study=base),
+                *all_weights,
+                list(prepared.used["pixel_digest"]),
+                *source_digests(*base.own_code.values()),
             )
             journal = SearchJournal(
                 root / f"{layout.SEARCHES}/{key}", space, plan.tune, base.split.seed, first_round
@@ -192,6 +203,8 @@ def _conclude(
         )
     else:
         differences = holdout.compare_by_probe(context, prepared, plan, winner.settings)
+    seen = seen_set_cautions(plan.study(winner.settings), prepared.used)
+    notes = list(dict.fromkeys([*seen, *notes]))
     report = SearchReport(
         description=context.study.description,
         tune=plan.tune,

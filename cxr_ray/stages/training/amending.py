@@ -15,6 +15,7 @@ from cxr_ray.stages.runner import Context
 from cxr_ray.stages.training.runs import TrainingRun
 from cxr_ray.storage.array_cache import CachedArrays
 from cxr_ray.storage.tables import from_npy, to_npy
+from cxr_ray.study.public_weights import known_sets
 from cxr_ray.study.run_folder import RunFolder
 
 
@@ -41,12 +42,15 @@ def store_thresholds(context: Context, prepared: PreparedImages, runs: list[Trai
             _amend(folder, run, {"thresholds": thresholds}, trained_thresholds=trained)
 
 
-def store_cautions(folder: RunFolder, runs: list[TrainingRun], cautions: list[str]) -> None:
-    """Write what the audit found into each model's file, so that it goes wherever the file goes."""
+def store_cautions(context: Context, runs: list[TrainingRun], cautions: list[str]) -> None:
+    """Write what is known against each model into its file, so that it goes wherever that goes."""
+    seen_sets = known_sets(context.study.network)
+    wanted = {"cautions": cautions, "trained_on": None if seen_sets is None else list(seen_sets)}
     for run in runs:
-        # An older version's file has no cautions, and is left alone.
-        if folder.current[run.name].get("cautions", cautions) != cautions:
-            _amend(folder, run, {"cautions": cautions})
+        # An older version's file has neither, and is left alone.
+        manifest = context.folder.current[run.name]
+        if changes := {name: x for name, x in wanted.items() if manifest.get(name, x) != x}:
+            _amend(context.folder, run, changes)
 
 
 def _amend(folder: RunFolder, run: TrainingRun, changes: Mapping[str, Any], **details: Any) -> None:

@@ -34,7 +34,7 @@ RUN = Stage(
         "split.seed",
         "split.protocol",
     ),
-    ignored_settings=("train.seeds", "network.weights"),
+    ignored_settings=("train.seeds", "network.weights", "network.trained_on"),
 )
 # A run's memory on the CPU is PyTorch itself, and what DenseNet-121 keeps for the backward pass.
 BASE_MEMORY = 1.2e9

@@ -25,6 +25,7 @@ from cxr_ray.stages.training.runs import TrainingData, TrainingRun
 from cxr_ray.storage.folder import FORMAT_VERSION, Folder
 from cxr_ray.storage.tables import to_npy
 from cxr_ray.study import layout
+from cxr_ray.study.public_weights import known_sets
 
 CHECKPOINTS_KEPT = 2  # If the last one is damaged, that costs only one epoch.
 
@@ -72,6 +73,7 @@ def train_and_store(
         study_id=study_id,
         thresholds=metadata["thresholds"],
         cautions=metadata["cautions"],
+        trained_on=metadata["trained_on"],
         history=history,
         within_sources=has_several_sites and data.study.split.protocol != "paper",
         hardware=str(hardware),
@@ -138,7 +140,7 @@ def _model_metadata(
         "folds": study.split.folds_per_repeat,
         "architecture": study.network.architecture,
         "network": study.network.options.given(),
-        "trained_on": study.network.trained_on or (),
+        "trained_on": known_sets(study.network),
         "hidden": study.recipe.hidden,
         "shared_stages": study.shared_stages,
         "task": study.task.kind,
