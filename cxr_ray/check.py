@@ -20,8 +20,9 @@ from cxr_ray.report.notes import data_notes
 from cxr_ray.report.tables import DASH, format_counts
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages.catalog import Catalog, catalog_study, make_cohort, require_trainable
+from cxr_ray.study.network_settings import BUILT_IN_NETWORKS
 from cxr_ray.study.search_space import read_search_space
-from cxr_ray.study.settings import BUILT_IN_NETWORKS, SelectSettings, Study
+from cxr_ray.study.settings import SelectSettings, Study
 
 PROVISIONAL = "`run` may leave out some more: copies, unreadable files and other views."
 

@@ -9,12 +9,13 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from cxr_ray.study.settings import FilterRule, all_settings
+from cxr_ray.study.settings import all_settings
+from cxr_ray.study.source_settings import FilterRule
 
 TOP = """\
 # Settings
 
-<!-- Written by `python -m scripts.reference`. Change cxr_ray/study/settings.py, and not this. -->
+<!-- Written by `python -m scripts.reference`. Change the docstrings, and not this. -->
 
 Every key of [a study file](study.md#the-study-file). Each can also be given as `--set key=value`.
 """

@@ -30,7 +30,7 @@ from cxr_ray.learning.schedule import Epoch, best_epoch, image_size, phase_is_ov
 from cxr_ray.learning.step import TrainingStep
 from cxr_ray.learning.validation import validation_loss
 from cxr_ray.recipes import RECIPES, Augmentation
-from cxr_ray.study.settings import NetworkSettings
+from cxr_ray.study.network_settings import NetworkSettings
 from cxr_ray.study.study_file import load_study
 from cxr_ray.study.weights import read_weights
 

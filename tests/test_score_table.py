@@ -45,6 +45,11 @@ def test_a_row_finds_its_image_however_the_path_is_written(read, path):
     assert (table.unmatched_rows, table.classes_without_column) == (1, ["Mass"])
 
 
+def test_an_empty_column_costs_its_class_and_no_image(read):
+    table = read("path,Effusion,Mass\n2.png,0.1,\n")
+    assert (table.scores.shape, table.classes_without_column) == ((1, 1), ["Mass"])
+
+
 def test_headings_and_numbers_are_read_as_a_person_would(read):
     text = "File;pleural effusion;MASS;called\n2.png;87%;−1,5;x\n3.png;N/A;2;\n2.png;0,87;-1.5;\n"
     assert read(text).scores.to_dict("index") == {"b/2.png": {"Effusion": 0.87, "Mass": -1.5}}
@@ -58,7 +63,7 @@ def test_headings_and_numbers_are_read_as_a_person_would(read):
         ("path,Effusion\n2.png,inf", "is no number"),
         ("path,Effusion\n2.png,0.1\nb/2.png,0.2", "row 3: row 2 gives"),
         ("path,Effusion\n9.png,0.1", "no row names an image"),
-        ("path,Hernia\n2.png,0.1", "no column for Effusion, Mass"),
+        ("path,Hernia\n2.png,0.1", "no scores for Effusion, Mass"),
         ("path,Effusion,Pleural effusion\n2.png,0.1,0.2", "could each be Effusion"),
         ("name of film,Effusion\n2.png,0.1", "needs a column `path`"),
     ],
@@ -69,5 +74,5 @@ def test_a_doubtful_table_is_refused_with_its_cause(read, text, message):
 
 
 def test_a_class_that_the_study_names_must_have_a_column(read):
-    with pytest.raises(cxr_ray.InputError, match="no column for Mass"):
+    with pytest.raises(cxr_ray.InputError, match="no scores for Mass"):
         read("path,Effusion\n2.png,0.1", required=["Effusion", "Mass"])

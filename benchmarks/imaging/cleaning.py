@@ -32,7 +32,7 @@ from cxr_ray.stages.preparing.workers import ImageCache, prepare_batch
 from cxr_ray.storage.array_cache import ArrayCache
 from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.hashing import hash_bytes
-from cxr_ray.study.settings import NetworkSettings
+from cxr_ray.study.network_settings import NetworkSettings
 from cxr_ray.study.weights import read_weights
 
 WORDS = ("L", "R", "AP", "PA", "PORTABLE", "SUPINE", "AP ERECT", "12:45")

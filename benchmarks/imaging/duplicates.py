@@ -22,7 +22,7 @@ from cxr_ray.cohort import copy_candidates
 from cxr_ray.cohort.duplicates import find_copies
 from cxr_ray.imaging.copy_detection import lung_thumbnail
 from cxr_ray.imaging.lungs import find_lungs, turn_upright
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 NAMES = ("nih", "cohen", "hannover", "kermany")
 

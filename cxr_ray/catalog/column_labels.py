@@ -13,7 +13,7 @@ from cxr_ray.catalog.findings import NORMAL, NOT_DISEASES, Reading
 from cxr_ray.catalog.records import parse_findings
 from cxr_ray.catalog.table_files import exact_headings
 from cxr_ray.errors import InputError, parse_at
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 WORDS = {
     **dict.fromkeys(BLANKS, "unknown"),

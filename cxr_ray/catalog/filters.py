@@ -14,7 +14,7 @@ from cxr_ray.catalog.findings import NORMAL, Labels, diseases_among, resolve_fin
 from cxr_ray.catalog.records import FILTERED, MISSING, parse_findings
 from cxr_ray.catalog.views import parse_view
 from cxr_ray.errors import InputError, closest_match, parse_at
-from cxr_ray.study.settings import FilterRule, NumberRange, SourceSettings
+from cxr_ray.study.source_settings import FilterRule, NumberRange, SourceSettings
 
 
 def new_label_names(sources: Mapping[str, SourceSettings]) -> set[str]:

@@ -10,7 +10,7 @@ from cxr_ray.catalog.table_files import read_table
 from cxr_ray.catalog.table_labels import merge_rows, read_labels
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # The fields by which the tables may be joined, the best first, with their columns among the images.
 KEY_COLUMNS = {"exam": "exam", "path": "name", "patient": "patient"}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cxr_ray.catalog import findings
 from cxr_ray.catalog.findings import NORMAL, Labels, Reading, spelling_key
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 JOINING_WORDS = frozenset({"and", "with", "plus", "+", "&"})
 # These say where or how large a finding is, or that it is there. They leave no doubt.

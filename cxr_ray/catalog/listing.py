@@ -23,7 +23,7 @@ from cxr_ray.catalog.sources import SourceAccount, read_source
 from cxr_ray.catalog.views import NOT_FRONTAL
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import list_remote_files
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 MAX_SHARE_OF_FILES_LOST = 0.01
 MIN_IMAGES_OF_A_SITE = 10  # A source's smaller hospitals count as one site, under its own name.

@@ -8,7 +8,8 @@ import pandas as pd
 
 from cxr_ray.catalog.ids import normalise_id
 from cxr_ray.catalog.readers import USER_KINDS
-from cxr_ray.study.settings import SourceSettings, Study
+from cxr_ray.study.settings import Study
+from cxr_ray.study.source_settings import SourceSettings
 
 MAX_IMAGES_OF_AN_EXAM = 8  # A more common value is a placeholder, or the name of a procedure.
 ASK_WHETHER_SHARED = (

@@ -34,13 +34,14 @@ def read_scores(
     """An image whose row has a blank score is left out, like one that has no row."""
     table = read_table(path, {"path": PATH_HEADINGS})
     columns = _class_columns(table, study.classes)
-    lacking = [name for name in study.classes if name not in columns]
-    if not columns or (lacking and (required_classes or study.task.kind == "multiclass")):
+    scores = pd.DataFrame({name: _numbers(table, column) for name, column in columns.items()})
+    scores = scores.dropna(axis=1, how="all")  # The model does not report such a class.
+    lacking = [name for name in study.classes if name not in scores]
+    if scores.empty or (lacking and (required_classes or study.task.kind == "multiclass")):
         raise InputError(
-            f"{table.header_location}: there is no column for {', '.join(lacking)}. The headings "
+            f"{table.header_location}: there are no scores for {', '.join(lacking)}. The headings "
             f"are {', '.join(table.header)[:300]}. Name each column of scores after its class."
         )
-    scores = pd.DataFrame({name: _numbers(table, column) for name, column in columns.items()})
     files = _match_files(table, table.cells[table.columns_named(PATH_HEADINGS)[0]], images)
     if files.isna().all():
         raise InputError(

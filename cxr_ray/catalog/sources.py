@@ -14,7 +14,7 @@ from cxr_ray.catalog.unused_ids import refuse_ids_in_columns, refuse_ids_in_name
 from cxr_ray.catalog.views import view_in_name
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # For a folder of images, these settings describe the columns of its `label_table`.
 TABLE_OPTIONS = ("columns", "finding_columns", "attributes", "blank", "uncertain")

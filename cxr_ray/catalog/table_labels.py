@@ -21,7 +21,7 @@ from cxr_ray.catalog.listed_labels import is_sentence, read_listed_labels
 from cxr_ray.catalog.records import parse_findings
 from cxr_ray.catalog.table_files import heading_key
 from cxr_ray.errors import InputError, parse_at
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # These count only if the table has neither a column `labels` nor one for a known finding.
 OTHER_LABEL_HEADINGS = ["class name", "diagnosis", "diagnoses", "pathology", "class"]

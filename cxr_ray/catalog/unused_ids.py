@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from cxr_ray.catalog.blanks import BLANKS
 from cxr_ray.catalog.columns import TableColumns
 from cxr_ray.errors import InputError
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 MIN_PATIENTS = 8
 MAX_IMAGES_PER_PATIENT = 20  # on average. A column with fewer values is a ward or a scanner.

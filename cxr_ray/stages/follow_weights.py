@@ -12,7 +12,8 @@ from cxr_ray.network_options import DINOV2_TENSOR, EVA_TENSOR
 from cxr_ray.own_code import is_own_code
 from cxr_ray.storage.paths import file_info
 from cxr_ray.study import public_weights
-from cxr_ray.study.settings import NetworkSettings, Study
+from cxr_ray.study.network_settings import NetworkSettings
+from cxr_ray.study.settings import Study
 from cxr_ray.study.weights import find_weights, read_config, read_weights
 
 Shapes = Mapping[str, Sequence[int]]

@@ -22,7 +22,8 @@ from cxr_ray.stages.select import SELECT, splits_output
 from cxr_ray.stages.training.stage import TRAIN
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.study.layout import PREDICTIONS
-from cxr_ray.study.settings import NetworkSettings, SelectSettings, SplitSettings, Study
+from cxr_ray.study.network_settings import NetworkSettings
+from cxr_ray.study.settings import SelectSettings, SplitSettings, Study
 
 NO_SCORE = "no score"
 # It takes the place of `train` in the run folder, where the later stages look for predictions.

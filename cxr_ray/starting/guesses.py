@@ -14,7 +14,7 @@ from cxr_ray.catalog.table_files import TABLE_SUFFIXES, read_table
 from cxr_ray.catalog.table_labels import choose_label_column
 from cxr_ray.catalog.unused_ids import find_patient, repeated_id_columns, repeated_id_pattern
 from cxr_ray.errors import InputError
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # A file by which each published set's download is recognised.
 MARKER_FILES = {

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from cxr_ray.study.settings import NetworkSettings
+from cxr_ray.study.network_settings import NetworkSettings
 
 TORCHXRAYVISION = "torchxrayvision/densenet121-res224-"
 TORCHXRAYVISION_URL = "https://github.com/mlmed/torchxrayvision/releases/download/v1"

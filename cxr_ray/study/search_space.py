@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from cxr_ray.errors import InputError, closest_match
-from cxr_ray.study.settings import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, Section, Study
+from cxr_ray.study.setting_types import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, Section
+from cxr_ray.study.settings import Study
 from cxr_ray.study.study_file import with_settings
 
 SEARCHABLE_SECTIONS = ("select", "train", "prepare", "network")

@@ -1,67 +1,35 @@
-"""Every setting of a study, with its default and a line of help."""
+"""The settings of a study, each with its default and a line of help."""
 
-import json
 import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.fields import FieldInfo
-from pydantic.functional_validators import field_validator, model_validator
+from pydantic.functional_validators import model_validator
 
-from cxr_ray.network_options import NetworkOptions
 from cxr_ray.own_code import NAME_PATTERN, is_own_code
 from cxr_ray.recipes import RECIPES, Recipe
 from cxr_ray.storage.array_cache import cache_home
+from cxr_ray.study.network_settings import NetworkSettings
+from cxr_ray.study.setting_types import (
+    Count,
+    Names,
+    NumberByClass,
+    Precision,
+    Section,
+    Share,
+    ShareByClass,
+    Size,
+)
+from cxr_ray.study.source_settings import SourceSettings
 
-WEIGHT_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pth.tar")
-BUILT_IN_NETWORKS = ("densenet121", "tiny")
-MIN_IMAGE_SIZE = 32
-MAX_IMAGE_SIZE = 1024
 MAX_TRIALS = 100_000
 THRESHOLD_SETTINGS = ("sensitivity", "specificity", "threshold")
 RECIPE_SETTINGS = {"epochs", "learning_rate", "batch_size", "frozen_stages", "grow_from"}
 
 
-def _as_list(value: object) -> Any:
-    """One value stands for a list of one."""
-    if value is None:
-        return ()
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _for_each_channel(value: object) -> Any:
-    values = _as_list(value)
-    return list(values) * 3 if len(values) == 1 else values
-
-
-def _as_literal(value: Any) -> Any:
-    """A study file's values arrive as text, and a network's arguments have no declared types."""
-    if isinstance(value, dict):
-        return {name: _as_literal(inner) for name, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_as_literal, value))
-    try:
-        return json.loads(value)
-    except (TypeError, ValueError):
-        return value
-
-
-# A list of names. One name alone is accepted too.
-Names = Annotated[
-    tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], BeforeValidator(_as_list)
-]
-Size = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
-Count = Annotated[int, Field(ge=1, le=1_000_000)]
-# One number for all of an image's three channels, or one for each.
-Channels = Annotated[tuple[float, float, float], BeforeValidator(_for_each_channel)]
-Share = Annotated[float, Field(gt=0, lt=1)]
 Method = Literal["all", "random", "varpedis", "kcenter", "herding"]
-TableColumn = Literal[
-    "path", "labels", "patient", "exam", "date", "view", "age", "sex", "severity", "split", "site",
-    "scanner", "modality", "body_part", "reader", "box",
-]  # fmt: skip
-Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def _check_source_name(name: str) -> str:
@@ -76,131 +44,6 @@ def _read_date(value: Any) -> Any:
         return date.fromisoformat(str(value))
     except ValueError:
         raise ValueError("write the date as 2019-01-31") from None
-
-
-def _one_or_by_class(value: object) -> str:
-    return "[by class]" if isinstance(value, dict) else "[number]"
-
-
-ShareByClass = Annotated[
-    Annotated[Share, Tag("[number]")] | Annotated[dict[str, Share], Tag("[by class]")],
-    Discriminator(_one_or_by_class),
-]
-NumberByClass = Annotated[
-    Annotated[float, Tag("[number]")] | Annotated[dict[str, float], Tag("[by class]")],
-    Discriminator(_one_or_by_class),
-]
-
-
-class Section(BaseModel):
-    """A group of settings. The docstring below a setting is its help."""
-
-    model_config = {"extra": "forbid", "frozen": True, "allow_inf_nan": False}
-    model_config["use_attribute_docstrings"] = True
-
-
-class NumberRange(Section):
-    min: float | None = None
-    max: float | None = None
-
-
-NamesOrRange = Annotated[
-    Annotated[Names, Tag("[names]")] | Annotated[NumberRange, Tag("[range]")],
-    Discriminator(lambda value: "[range]" if isinstance(value, dict | NumberRange) else "[names]"),
-]
-
-
-class FilterRule(Section):
-    label: Names = ()
-    """The image has one of these findings."""
-    without: Names = ()
-    """It is known to have none of these."""
-    view: Names = ()
-    """The view is one of these, such as `PA`."""
-    age: NumberRange | None = None
-    """In years, as `{min: 18, max: 65}`. Both ends count, and either may be absent."""
-    severity: NamesOrRange = ()
-    """Names such as `[MILD, MODERATE]`, or a range of scores."""
-    attributes: dict[str, NamesOrRange] = {}
-    """The same for the source's `attributes`. A rule may also name them directly: `{Ward: ICU}`."""
-    relabel: str | None = Field(default=None, min_length=1)
-    """Replace the labels of the matching images with this class."""
-
-
-class SourceSettings(Section):
-    kind: str | None = None
-    """A reader, such as `nih`, `table` or `folders`, or your own as `module:name`. By default, the
-    source's name.
-    """
-    path: str = Field(min_length=1)
-    """The source's folder, or the file of a table."""
-    images: str | None = Field(default=None, min_length=1)
-    """The folder with the images of a table. By default, the table's own folder."""
-    label_table: str | None = Field(default=None, min_length=1)
-    """For your own images: a second table with their labels. It is joined by exam, or else by file
-    name or by patient.
-    """
-    partial: bool = False
-    """Go on although more than 1% of the listed files are missing or unreadable."""
-    rules_out: Names = ()
-    """More findings that a labelled image of this source is known not to have."""
-    finding_columns: Names = ()
-    """The table's columns that are findings. By default, those that hold 1 and 0."""
-    blank: Literal["unknown", "negative"] | None = None
-    """What an empty label cell means. By default `unknown`, or what a set's publisher says."""
-    uncertain: Literal["unknown", "positive", "negative"] | None = None
-    """What -1 in a finding's column means. By default `unknown`."""
-    columns: dict[TableColumn, str] = {}
-    """The table's headings that are not recognised by themselves, as `{patient: Case No}`.
-    An empty one, as in `{site: ""}`, leaves a recognised column unused.
-    """
-    attributes: Names = ()
-    """More of the table's columns to keep, for filters, subgroups and the audit."""
-    label: str | None = None
-    """For `folders` and `dicom`: the labels of all the images, in place of a folder per class."""
-    patient_pattern: str | None = None
-    """For your own images: a regular expression that finds the patient in a file's path."""
-    no_patient_ids: bool = False
-    """Split by image, although a column or the file names look like patient ids."""
-    filter: Annotated[tuple[FilterRule, ...], BeforeValidator(_as_list)] = ()
-    """A rule, or a list of them. An image is used if it meets every condition of one rule."""
-    relabel: dict[str, str] = {}
-    """New names for findings, as `{old: new}`. Several may share one."""
-
-    def paths(self) -> dict[str, str]:
-        """The files and folders that the source names, by setting."""
-        paths = {"path": self.path, "images": self.images, "label_table": self.label_table}
-        return {setting: path for setting, path in paths.items() if path}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _move_attributes_of_rules(cls, values: Any) -> Any:
-        """`filter: {Ward: ICU}` is short for `filter: {attributes: {Ward: ICU}}`."""
-        if not isinstance(values, dict) or not values.get("attributes"):
-            return values
-        names = [x for x in _as_list(values["attributes"]) if str(x) not in FilterRule.model_fields]
-        rules = []
-        for rule in _as_list(values.get("filter")):
-            if isinstance(rule, dict) and (named := {x: rule[x] for x in rule if x in names}):
-                rule = {x: rule[x] for x in rule if x not in named} | {"attributes": named}
-            rules.append(rule)
-        return values | {"filter": rules}
-
-    @model_validator(mode="after")
-    def _check_attributes_of_rules(self) -> Self:
-        for name in (name for rule in self.filter for name in rule.attributes):
-            if name not in self.attributes:
-                raise ValueError(f"the filter names {name!r}; add it to the source's `attributes`")
-        return self
-
-    @field_validator("patient_pattern")
-    @classmethod
-    def _check_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        return pattern
 
 
 class TaskSettings(Section):
@@ -241,68 +84,6 @@ class PrepareSettings(Section):
     def pixel_settings(self) -> dict[str, Any]:
         """The settings that decide what a network sees."""
         return self.model_dump(exclude={"precision", "embed", "duplicates"})
-
-
-class NetworkSettings(Section):
-    architecture: str = Field(default="densenet121", pattern=rf"^(\w+(\.\w+)?|{NAME_PATTERN})$")
-    """`densenet121`, any of timm's networks such as `resnet18`, or your own as `module:name`.
-
-    `tiny` with `weights: random` is for a quick test of a set-up.
-    """
-    weights: str = Field(default="timm/densenet121.tv_in1k", min_length=1)
-    """A run folder, a model's name on Hugging Face or in TorchXRayVision, a file, or `random`.
-
-    For one of timm's networks, either setting implies the other. The settings below follow the
-    weights, unless you give them.
-    """
-    mean: Channels | None = None
-    """Grey levels go from 0 to 1. This is subtracted from them, as one number or as three."""
-    std: Channels | None = None
-    """They are then divided by this."""
-    pooling: Literal["mean", "own"] | None = None
-    """`mean` averages the last feature map. `own` is the network's way, such as a class token."""
-    arguments: Annotated[dict[str, Any], BeforeValidator(_as_literal)] | None = None
-    """Keyword arguments for timm's network, or for your own."""
-    trained_on: Names | None = None
-    """The published sets that the weights have seen, such as `[nih, chexpert]`, or your sources'
-    names. A figure on one of them is marked as no clean test.
-    """
-
-    @field_validator("std")
-    @classmethod
-    def _check_std(cls, std: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if std and min(std) <= 0:
-            raise ValueError("it must be above 0")
-        return std
-
-    @model_validator(mode="before")
-    @classmethod
-    def _complete_timm_names(cls, values: Any) -> Any:
-        match values:
-            case {"architecture": str(name)} if is_own_code(name):
-                return {"weights": "random"} | values
-            case {"architecture": str(name)} if name not in BUILT_IN_NETWORKS:
-                return {"weights": f"timm/{name}"} | values
-            case {"weights": str(name)} if re.match(r"timm/(?!densenet121\b)", name):
-                return {"architecture": name.removeprefix("timm/")} | values
-        return values
-
-    @property
-    def options(self) -> NetworkOptions:
-        return NetworkOptions(self.mean, self.std, self.pooling, self.arguments)
-
-    @property
-    def starts_at_random(self) -> bool:
-        """A user's own network may load weights by itself."""
-        return self.weights == "random" and not is_own_code(self.architecture)
-
-    @property
-    def is_known_to_work(self) -> bool:
-        """Whether it needs no test forward pass: it is the default, or ours with random weights."""
-        is_ours = self.architecture in BUILT_IN_NETWORKS
-        default = NetworkSettings()
-        is_default = (self.architecture, self.weights) == (default.architecture, default.weights)
-        return is_default or (is_ours and self.weights == "random")
 
 
 class SelectSettings(Section):

@@ -18,8 +18,10 @@ from cxr_ray.storage.array_cache import cache_home
 from cxr_ray.storage.paths import AnyPath, PathLike, absolute, as_path, refuse_credentials
 from cxr_ray.study import settings
 from cxr_ray.study.data_frames import with_saved_tables
+from cxr_ray.study.network_settings import WEIGHT_FILE_SUFFIXES, NetworkSettings
 from cxr_ray.study.old_formats import keep_recipe_of_older_release
-from cxr_ray.study.settings import WEIGHT_FILE_SUFFIXES, Study
+from cxr_ray.study.settings import Study
+from cxr_ray.study.source_settings import FilterRule, NumberRange
 from cxr_ray.study.yaml_reader import MAX_DEPTH, KeyPath, parse_yaml
 
 MAX_BYTES = 1_000_000
@@ -50,7 +52,7 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
 def with_settings(study: Study, changes: Mapping[str, Any], location: str) -> Study:
     """The study with each `section.name` changed. An error's message starts with `location`."""
     values = study.model_dump()
-    if study.network == settings.NetworkSettings():
+    if study.network == NetworkSettings():
         values["network"] = {}  # A new architecture then brings its own weights.
     if "kind" not in study.split.model_fields_set:
         del values["split"]["kind"]  # A table's `split` column may then still decide it.
@@ -172,7 +174,7 @@ def _closest_setting(keys: KeyPath) -> str:
     """The same key in another section if there is one, or else the most similar in this one."""
     *parents, key = keys
     if keys[0] == "sources" and len(keys) > 3:  # The key is inside a source's `filter`.
-        section = settings.FilterRule if len(keys) == 5 else settings.NumberRange
+        section = FilterRule if len(keys) == 5 else NumberRange
         return ".".join([*parents, closest_match(key, section.model_fields)])
     known = settings.all_settings(source=keys[1] if keys[0] == "sources" else "NAME")
     for other in known:

@@ -4,7 +4,8 @@ from typing import Any
 
 from cxr_ray.errors import InputError
 from cxr_ray.recipes import FAST_FOR_SMALL_STUDIES, MAX_SIZE_TO_SHARE_BY_DEFAULT, default_recipe
-from cxr_ray.study.settings import BUILT_IN_NETWORKS, RECIPE_SETTINGS, Study
+from cxr_ray.study.network_settings import BUILT_IN_NETWORKS
+from cxr_ray.study.settings import RECIPE_SETTINGS, Study
 
 
 def settle_training(study: Study, image_count: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from cxr_ray.errors import InputError, closest_match, os_error_text
 from cxr_ray.storage.paths import AnyPath, as_path, is_remote
 from cxr_ray.study import public_weights
-from cxr_ray.study.settings import NetworkSettings
+from cxr_ray.study.network_settings import NetworkSettings
 
 FILE_OF_A_HUB_MODEL = "model.safetensors"
 FIRST_MODEL_OF_A_RUN = "models/repeat0-fold0-seed0.safetensors"

@@ -25,7 +25,7 @@ from cxr_ray.catalog.readers import (
 )
 from cxr_ray.catalog.records import ImageRecord
 from cxr_ray.catalog.source_listing import SourceListing
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # Of two labelled copies of an image, the one whose source has the higher priority is kept.
 ANONYMOUS, REPUBLISHER, USER_TABLE, PUBLISHER = range(4)

@@ -11,7 +11,7 @@ from cxr_ray.catalog.views import parse_view
 from cxr_ray.errors import InputError
 from cxr_ray.imaging.sidecar import display_digest, read_sidecar
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 POSITIVE_FOLDER = r"(?<![a-z])pos|19\+$"
 NEGATIVE_FOLDER = r"(?<![a-z])neg|19-$"

@@ -8,7 +8,7 @@ from cxr_ray.catalog.readers.layout import Layout
 from cxr_ray.catalog.readers.table import image_folder
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 LAYOUT = Layout(
     required=["PngPath", "PatientID", "Cardiomegaly"],

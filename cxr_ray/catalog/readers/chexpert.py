@@ -5,7 +5,7 @@ from cxr_ray.catalog.findings import CHEXPERT_FINDINGS, COVID
 from cxr_ray.catalog.readers.layout import Layout, by_own_names, join_parts
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 FINDING_COLUMNS = by_own_names(
     *("No Finding", "Cardiomegaly", "Edema", "Consolidation", "Pneumonia", "Atelectasis"),

@@ -9,7 +9,7 @@ from cxr_ray.catalog.findings import COVID, NORMAL, PNEUMONIA, PNEUMONIAS, Label
 from cxr_ray.catalog.records import ImageRecord
 from cxr_ray.catalog.table_files import exact_headings, read_records
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 REQUIRED = {"patient": ["patientid"], **exact_headings("filename", "finding", "view", "modality")}
 OPTIONAL = exact_headings("age", "sex")

@@ -5,7 +5,7 @@ from cxr_ray.catalog.findings import COVID, NORMAL, complete_labels
 from cxr_ray.catalog.records import ImageRecord
 from cxr_ray.catalog.table_files import exact_headings, read_records
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 
 def read(source: SourceSettings) -> list[ImageRecord]:

@@ -8,7 +8,7 @@ from cxr_ray.catalog.records import ImageRecord, parse_findings
 from cxr_ray.catalog.table_files import exact_headings, read_records
 from cxr_ray.errors import parse_at
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 REQUIRED = {"patient": ["patientid"], "labels": ["finding"]}
 OPTIONAL = exact_headings("imagename", "view", "modality", "age", "sex")

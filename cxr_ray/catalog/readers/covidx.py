@@ -8,7 +8,7 @@ from cxr_ray.catalog.readers.layout import Layout, join_parts
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import AnyPath, as_path, list_folder
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 LABELS = {
     "normal": complete_labels(frozenset({NORMAL}), frozenset({COVID, PNEUMONIA})),

@@ -12,7 +12,7 @@ from cxr_ray.catalog.source_listing import SourceListing, records_to_frame
 from cxr_ray.catalog.unused_ids import find_patient
 from cxr_ray.errors import InputError, parse_at
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 ROLES = r"(?P<train>train(ing)?)|(?P<val>val(id(ate|ation)?)?|dev)|(?P<test>test(ing)?)"
 ROLE_FOLDER = re.compile(

@@ -4,7 +4,7 @@ from cxr_ray.catalog.findings import BACTERIAL, COVID, PNEUMONIA, VIRAL, Labels,
 from cxr_ray.catalog.readers import folders
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # The children with a bacterial and with a viral pneumonia are each numbered from 1.
 PATIENT = r"(?:^|/)(person\d+_[a-z]+|(?:NORMAL2-)?IM-\d+|(?:NORMAL|BACTERIA|VIRUS)-\d+)[^/]*$"

@@ -14,7 +14,7 @@ from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.catalog.table_files import TextTable, exact_headings, read_table
 from cxr_ray.errors import parse_at
 from cxr_ray.storage.paths import AnyPath
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 
 @dataclass(frozen=True, kw_only=True)

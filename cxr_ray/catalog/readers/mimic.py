@@ -12,7 +12,7 @@ from cxr_ray.catalog.readers.table import image_folder, list_rows
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.catalog.table_files import exact_headings, read_table
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 IMAGES = Layout(
     required=["dicom_id", "subject_id", "study_id"],

@@ -14,7 +14,7 @@ from cxr_ray.catalog.records import parse_findings
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.catalog.table_files import read_table, read_text
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 REPORTED = frozenset({*NIH_FINDINGS, COVID})  # Every image is from before 2020.
 NAME_HEADINGS = ["Image Index", "Image ID"]

@@ -6,7 +6,7 @@ from cxr_ray.catalog.files import images_below
 from cxr_ray.catalog.findings import COVID, NORMAL, TUBERCULOSIS, Labels, complete_labels
 from cxr_ray.catalog.records import ImageRecord, parse_age
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 REPORTED = frozenset({TUBERCULOSIS, COVID})
 LABELS_BY_NAME_ENDING = {

@@ -8,7 +8,7 @@ from cxr_ray.catalog.readers.layout import Layout
 from cxr_ray.catalog.records import split_list
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 TABLE = "PADCHEST_chest_x_ray_images_labels_160K_01.02.19.csv"
 # A report gets only the most specific of PadChest's labels, so one finding gathers several.

@@ -6,7 +6,7 @@ from cxr_ray.catalog.readers.layout import Layout
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.catalog.table_files import read_table
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 REPORTED = frozenset({PNEUMONIA, COVID})
 CLASSES = {

@@ -5,7 +5,7 @@ from cxr_ray.catalog.findings import COVID, Labels, complete_labels
 from cxr_ray.catalog.readers.layout import Layout
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 PNEUMOTHORAX = frozenset({"Pneumothorax"})
 

@@ -17,7 +17,7 @@ from cxr_ray.catalog.table_labels import merge_rows, read_labels
 from cxr_ray.catalog.unused_ids import find_patient
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import AnyPath, as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 PATIENT_FOLDER = r"(?:^|/)(patient[_-]?\d+|sub-\w+)/"  # as in CheXpert and in BIDS
 SUMMARY_ROW = re.compile(r"(grand )?totals?:?|sum:?|count:?", re.IGNORECASE)

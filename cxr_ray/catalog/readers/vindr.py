@@ -8,7 +8,7 @@ from cxr_ray.catalog.findings import Labels, canonical_name, labels_from_list
 from cxr_ray.catalog.readers.layout import Layout, by_own_names, join_parts
 from cxr_ray.catalog.source_listing import SourceListing
 from cxr_ray.storage.paths import as_path
-from cxr_ray.study.settings import SourceSettings
+from cxr_ray.study.source_settings import SourceSettings
 
 # Kaggle's version has only the findings that have boxes.
 WITH_BOXES = by_own_names(

@@ -16,7 +16,7 @@ from cxr_ray.finished.batches import from_pixels_column
 from cxr_ray.own_code import is_own_code, source_digests
 from cxr_ray.recipes import RECIPES
 from cxr_ray.storage.array_cache import ArrayCache
-from cxr_ray.study.settings import BUILT_IN_NETWORKS, NetworkSettings
+from cxr_ray.study.network_settings import BUILT_IN_NETWORKS, NetworkSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
