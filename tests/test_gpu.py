@@ -12,15 +12,19 @@ from cxr_ray.learning import inference, step
 from cxr_ray.learning.augment import to_images
 from cxr_ray.learning.checkpoint import Checkpoint
 from cxr_ray.learning.classifier import Classifier
-from cxr_ray.learning.criteria import Multiclass, Multilabel
+from cxr_ray.learning.criteria import Multiclass, Multilabel, MultilabelWithLoss
+from cxr_ray.learning.dataset import Dataset
 from cxr_ray.learning.hardware import Hardware
 from cxr_ray.learning.loop import fit
-from cxr_ray.learning.model import grad_cam
+from cxr_ray.learning.losses import focal
+from cxr_ray.learning.model import Model, grad_cam
+from cxr_ray.learning.probe import ProbeSettings, fit_probe
 from cxr_ray.recipes import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = Hardware(torch.device("cuda"), "bfloat16")
 EXACT = dataclasses.replace(GPU, precision="float32")
+FINE_TUNING_RECIPES = [name for name, recipe in RECIPES.items() if recipe.phases]
 
 
 @pytest.fixture
@@ -29,7 +33,7 @@ def repeatable():
         yield
 
 
-@pytest.mark.parametrize("objective", [Multilabel(), Multiclass()])
+@pytest.mark.parametrize("objective", [Multilabel(), Multiclass(), MultilabelWithLoss(focal)])
 def test_the_loop_learns(objective):
     run, test = training(epochs=5, criterion=objective, hardware=GPU), spots(2, 60)
     fit(run)
@@ -37,7 +41,7 @@ def test_the_loop_learns(objective):
     assert (scores[1::2, None] > scores[::2]).float().mean() > 0.95
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", FINE_TUNING_RECIPES)
 def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
@@ -52,7 +56,7 @@ def test_replayed_steps_are_the_steps_themselves(recipe, repeatable, monkeypatch
     torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", FINE_TUNING_RECIPES)
 def test_a_resumed_run_ends_as_a_whole_one(recipe, repeatable):
     saved = []
     whole = training(recipe, hardware=EXACT, on_epoch=lambda s: saved.append(s.to_bytes()))
@@ -99,3 +103,23 @@ def test_a_finished_run_gives_its_memory_back_without_a_collection():
     finally:
         gc.enable()
     assert held[1] == held[2]
+
+
+@torch.no_grad()
+def probe_logits(hardware):
+    """Of a model that has both a probe and a network with a shared stage."""
+    data = spots(0, 40)
+    images = to_images(torch.tensor(data.inputs), 32)
+    network, pretrained = (Classifier("tiny", 2, hardware).eval() for _ in range(2))
+    network.shared_stages = 1
+    grids = Model(None, None, pretrained).prepare_inputs(images).grid_BGK.cpu().numpy()
+    with torch.enable_grad():
+        probe = fit_probe(
+            Multilabel(), Dataset(grids, data.targets), ProbeSettings(), hardware.device
+        )
+    model = Model(network, probe, pretrained)
+    return model(model.prepare_inputs(images)).logits_BC.cpu()
+
+
+def test_a_probe_and_shared_stages_give_the_logits_of_the_cpu(repeatable):
+    torch.testing.assert_close(probe_logits(EXACT), probe_logits(CPU), rtol=1e-2, atol=1e-2)

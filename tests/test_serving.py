@@ -8,7 +8,9 @@ import re
 import shutil
 import socket
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -30,7 +32,8 @@ DRAGGED_FILE = """bytes => {
 
 
 class Server:
-    def __init__(self, folder, **environment):
+    def __init__(self, **environment):
+        folder = Path(tempfile.mkdtemp(prefix="serve-"))  # short, for Ray's sockets in it
         self.log = folder / "printed.txt"
         environment = os.environ | {"RAY_TMPDIR": str(folder)} | environment
         with self.log.open("w") as log:
@@ -54,11 +57,12 @@ class Server:
         assert self.process.wait(60) == 0
         _, alive = psutil.wait_procs(family, 30)
         assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+        shutil.rmtree(self.log.parent)
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    started = Server(tmp_path_factory.mktemp("s"))
+def server():
+    started = Server()
     yield started
     started.stop()
 
@@ -126,12 +130,10 @@ def test_it_listens_only_on_loopback_and_any_other_address_needs_a_token(server)
     assert "cannot listen" in command("serve", RUN, "--port", server.port).stderr
 
 
-def test_a_film_dropped_on_the_page_gets_its_scores_once_the_token_is_given(
-    films, tmp_path_factory
-):
+def test_a_film_dropped_on_the_page_gets_its_scores_once_the_token_is_given(films):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium")
-    server = Server(tmp_path_factory.mktemp("t"), CXR_RAY_TOKEN=TOKEN)
+    server = Server(CXR_RAY_TOKEN=TOKEN)
     try:
         assert (
             server.ask(films[0])[0] == server.ask(films[0], Authorization="Bearer wrong")[0] == 401
