@@ -171,7 +171,9 @@ def workspace(tmp_path_factory):
 def test_the_manual_runs_from_a_wheel_outside_the_checkout(installed, workspace):
     target = installed[1]
     environment = os.environ | {
-        "PATH": f"{target}/bin{os.pathsep}{os.environ['PATH']}",
+        "PATH": os.pathsep.join(
+            [f"{target}/bin", os.path.dirname(sys.executable), os.environ["PATH"]]
+        ),
         "PYTHONPATH": str(target),
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
         "XDG_CACHE_HOME": str(workspace / "cache"),
