@@ -1,4 +1,4 @@
-"""Focal and asymmetric losses beside cross-entropy, on NIH's rarest findings and on the others.
+"""Other losses beside cross-entropy, on the findings rarest in all of NIH, and the rest.
 
 python -m benchmarks.papers.losses DATA/nih runs/losses
 """

@@ -13,7 +13,7 @@ from cxr_ray.errors import InputError
 from cxr_ray.imaging.grey_levels import to_uint8
 
 COLOUR_CHANNELS = (1, 3, 4)
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+PNG_MODES = ("1", "LA", "P", "RGB", "RGBA")
 
 
 def each_input(images: Any) -> Iterator[Any]:
@@ -70,4 +70,5 @@ def _encode(pixels: np.ndarray) -> bytes:
     if pixels.ndim == 3:  # OpenCV wants blue first.
         pixels = pixels[..., 2::-1] if pixels.shape[2] > 1 else pixels[..., 0]
     levels = to_uint8(np.ascontiguousarray(pixels))
-    return cv2.imencode(".png", levels, [cv2.IMWRITE_PNG_COMPRESSION, 0])[1].tobytes()
+    # BMP is much quicker, but OpenCV turns its colours to grey a little otherwise than a PNG's.
+    return cv2.imencode(".bmp" if levels.ndim == 2 else ".png", levels)[1].tobytes()
