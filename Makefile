@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 OUT ?= runs/gpu-check
 # Without cached bytecode, each of the tests' many workers would compile the package again.

@@ -3,10 +3,6 @@
 import os
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import TypeVar
-
-T = TypeVar("T")
-V = TypeVar("V")
 
 
 class InputError(ValueError):
@@ -27,7 +23,7 @@ def closest_match(word: str, known: Iterable[str]) -> str:
     return by_lower_case[get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)[0]]
 
 
-def parse_at(location: str, parse: Callable[[V], T], value: V) -> T:
+def parse_at[V, T](location: str, parse: Callable[[V], T], value: V) -> T:
     """Parse a value from a user's file. If that fails, the message starts with its location."""
     try:
         return parse(value)

@@ -16,7 +16,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - name: Make room for PyTorch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: make demo

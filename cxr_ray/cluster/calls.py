@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import ray
 
@@ -16,20 +16,19 @@ from cxr_ray.cluster.placement import Placement
 if TYPE_CHECKING:
     from cxr_ray.cluster.cluster import Cluster
 
-T = TypeVar("T")
 # On macOS, FAISS and PyTorch bring OpenMP libraries that cannot share a process.
 CAN_SHARE_A_PROCESS = sys.platform != "darwin"
 TASKS_IN_FLIGHT_PER_CPU = 4
 MAX_WORKERS_TO_WARM_UP = 4
 
 
-def _iterate(function: Callable[..., Iterator[T]], *arguments: Any) -> Iterator[T]:
+def _iterate[T](function: Callable[..., Iterator[T]], *arguments: Any) -> Iterator[T]:
     # Ray calls `send`, which `yield from` would pass on to iterators that lack it.
     for item in function(*arguments):  # noqa: UP028
         yield item
 
 
-def _call(function: Callable[..., T], *arguments: Any) -> T:
+def _call[T](function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
 
 
@@ -39,11 +38,11 @@ def reuses_workers(cluster: "Cluster") -> bool:
 
 
 class _Worker:
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
 
-def iterate_in_worker(
+def iterate_in_worker[T](
     cluster: "Cluster",
     function: Callable[..., Iterator[T]],
     *arguments: Any,
@@ -68,13 +67,13 @@ def iterate_in_worker(
         yield item
 
 
-def call_in_worker(cluster: "Cluster", function: Callable[..., T], *arguments: Any) -> T:
+def call_in_worker[T](cluster: "Cluster", function: Callable[..., T], *arguments: Any) -> T:
     """Return `function(*arguments)`, which gets a GPU if the cluster has one."""
     (result,) = iterate_in_worker(cluster, lambda: iter([function(*arguments)]))
     return result
 
 
-def map_in_workers(
+def map_in_workers[T](
     cluster: "Cluster",
     function: Callable[[Any, Any], T],
     shared: Any,
@@ -135,7 +134,7 @@ def _cancelling_on_error(tasks: Iterable[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def serve_in_worker(
+def serve_in_worker[T](
     cluster: "Cluster", function: Callable[..., T], shared: Any
 ) -> Iterator[Callable[..., T]]:
     """Yield `partial(function, shared)`, whose calls all run in one worker that reserves no CPU."""

@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ray.exceptions import RayError, RayTaskError
 
 from cxr_ray.errors import InputError, RunError
 
-T = TypeVar("T")
 RETRIES = 2
 logger = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ class RetryBudget:
         return self._failures_without_progress <= RETRIES
 
 
-def retry_on_worker_loss(do_remaining_work: Callable[[bool], Iterator[T]]) -> Iterator[T]:
+def retry_on_worker_loss[T](do_remaining_work: Callable[[bool], Iterator[T]]) -> Iterator[T]:
     """Yield from `do_remaining_work(is_retry)`, and call it again if a worker is lost."""
     budget = RetryBudget()
     is_retry = False

@@ -41,7 +41,7 @@ def select_in_class(
         return result
 
     if settings.quantile is None:
-        discard_count = (result.similarity_N <= settings.threshold).sum()
+        discard_count = int((result.similarity_N <= settings.threshold).sum())
     else:
         discard_count = int(settings.quantile * count)
     discarded, kept = np.split(np.argsort(result.similarity_N, kind="stable"), [discard_count])

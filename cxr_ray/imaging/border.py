@@ -44,6 +44,6 @@ def border_features(image: np.ndarray, lungs: Lungs) -> np.ndarray:
         means_M1 = np.nan_to_num(np.nanmean(statistics_MK, axis=1, keepdims=True))
     statistics_MK = np.where(np.isnan(statistics_MK), means_M1, statistics_MK)
     histogram = np.bincount(cells_KHW[~np.isnan(cells_KHW)].astype(np.uint8) // 16, minlength=16)
-    shares = histogram / max(histogram.sum(), 1)
+    shares = histogram / max(int(histogram.sum()), 1)
     parts = [statistics_MK, np.sort(statistics_MK)[:, RANKS], np.sqrt(shares)]
     return np.concatenate(parts, axis=None)

@@ -98,7 +98,7 @@ def _looks_like_text(contour: np.ndarray, image: np.ndarray, edges: np.ndarray) 
         return False
     gradients = np.reshape(cv2.spatialGradient(cut_out(image, 1)), (2, -1)).astype(np.float32)
     weaker, stronger = np.linalg.eigvalsh(gradients @ gradients.T)
-    return stronger < MAX_SHARE_IN_ONE_DIRECTION * (weaker + stronger)
+    return bool(stronger < MAX_SHARE_IN_ONE_DIRECTION * (weaker + stronger))
 
 
 def _kernel(width: float, height: float) -> np.ndarray:

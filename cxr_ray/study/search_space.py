@@ -71,7 +71,7 @@ def grid_values(values: list[Any] | SearchRange) -> list[Any]:
     """The choices themselves, or evenly spaced points of a range."""
     if isinstance(values, list):
         return values
-    spacing = np.geomspace if values.log else np.linspace
+    spacing: Any = np.geomspace if values.log else np.linspace
     points = spacing(values.low, values.high, values.points).tolist()[1:-1]
     points = [round(x) if isinstance(values.low, int) else float(f"{x:.6g}") for x in points]
     return sorted({values.low, values.high, *(x for x in points if values.low < x < values.high)})

@@ -17,37 +17,37 @@ spec:
       - torch>=2.11
       - torchvision>=0.26
       - faiss-gpu>=1.15
-      - charset-normalizer>=3.4
-      - filelock>=3.12
-      - huggingface-hub>=1.0
+      - charset-normalizer>=3.5
+      - filelock>=4.7
+      - huggingface-hub>=2.10
       - jinja2>=3.1
-      - lazy-loader>=0.4
-      - matplotlib>=3.9
-      - numpy>=2.0
-      - nvidia-ml-py>=12
-      - onnx>=1.19
-      - onnxscript>=0.5
-      - opencv-python-headless>=5.0
-      - optuna>=4.0
-      - pandas>=3.0
-      - pillow>=11
-      - psutil>=6
-      - pyarrow>=21
-      - pydantic>=2.11
+      - lazy-loader>=0.6
+      - matplotlib>=3.11
+      - numpy>=2.6
+      - nvidia-ml-py>=13.620
+      - onnx>=1.24
+      - onnxscript>=0.7
+      - opencv-python-headless>=5.1
+      - optuna>=5.1
+      - pandas>=3.1
+      - pillow>=13.1
+      - psutil>=7.2
+      - pyarrow>=26.0
+      - pydantic>=2.14
       - pydicom>=3.0
-      - pylibjpeg>=2.0
-      - pylibjpeg-openjpeg>=2.2
+      - pylibjpeg>=2.1
+      - pylibjpeg-openjpeg>=2.6
       - python-calamine>=0.12
-      - python-gdcm>=3.0
-      - pyyaml>=6
-      - rich>=14
-      - safetensors>=0.5
-      - scikit-learn>=1.6
-      - scipy>=1.14
+      - python-gdcm>=3.2
+      - pyyaml>=6.0
+      - rich>=15.0
+      - safetensors>=0.8
+      - scikit-learn>=1.10
+      - scipy>=1.18
       - tensorboardx>=2.6
-      - threadpoolctl>=3.5
-      - timm>=1.0.20
-      - typer>=0.19
+      - threadpoolctl>=3.8
+      - timm>=1.1
+      - typer>=0.37
     config: {setup_timeout_seconds: 1800}
     env_vars: {PYTHONUNBUFFERED: "1"}
   backoffLimit: 3  # a new attempt does only what is missing
@@ -65,7 +65,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: ray-head
-              image: rayproject/ray:2.61.0-py311
+              image: rayproject/ray:2.61.0-py314
               env: &quiet [{name: RAY_USAGE_STATS_ENABLED, value: "0"}]
               envFrom: &bucket [{secretRef: {name: cxr-ray-s3}}]
               resources:
@@ -81,7 +81,7 @@ spec:
             restartPolicy: Never
             containers:
               - name: ray-worker
-                image: rayproject/ray:2.61.0-py311
+                image: rayproject/ray:2.61.0-py314
                 env: *quiet
                 envFrom: *bucket
                 resources:
