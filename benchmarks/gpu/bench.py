@@ -20,7 +20,8 @@ FAILED = "failed"
 BELOW_TARGET = "below target"
 NOT_MEASURED = "not measured"
 COLUMNS = ["check", "measure", "value", "verdict", "device", "torch"]
-MOST_IMAGES = 400
+MOST_IMAGES = 400  # for the checks of the product
+MOST_IMAGES_FOR_SPEED = 2800
 ORIGINAL_SIDE = 1024
 DESCRIBE_DEVICE = """
 import json, torch
@@ -40,7 +41,7 @@ class Bench:
 
     @classmethod
     def create(cls, nih: Path, out: Path, work: Path) -> "Bench":
-        """Link some NIH images into two folders without a common patient: `nih` and `other`."""
+        """Link NIH images into `all`, and some of them into `nih` and `other`, by patient."""
         out.mkdir(parents=True, exist_ok=True)
         (out / "gpu.csv").write_text(",".join(COLUMNS) + "\n")
         (out / "log.txt").write_text("")
@@ -50,9 +51,10 @@ class Bench:
         table = pd.read_csv(tables[0])
         files = {path.stem: path for path in nih.glob("images*/**/*.*")}
         table["file"] = table["Image Index"].str.removesuffix(".png").map(files)
-        table = table.dropna(subset="file").sample(frac=1, random_state=0)[:MOST_IMAGES]
-        is_other = table["Patient ID"] % 8 == 0
-        for name, rows in (("nih", table[~is_other]), ("other", table[is_other])):
+        table = table.dropna(subset="file").sample(frac=1, random_state=0)[:MOST_IMAGES_FOR_SPEED]
+        few = table[:MOST_IMAGES]
+        is_other = few["Patient ID"] % 8 == 0
+        for name, rows in (("all", table), ("nih", few[~is_other]), ("other", few[is_other])):
             (work / name / "images").mkdir(parents=True)
             rows.drop(columns="file").to_csv(work / name / "Data_Entry_2017.csv", index=False)
             for file in rows["file"]:
@@ -111,15 +113,19 @@ class Bench:
         result.check_returncode()
         return printed, seconds
 
-    def originals(self) -> str:
-        """A folder of PNG files as large as NIH's own, made from crops of the images at hand."""
-        folder = self.work / "originals"
+    def originals(self, count: int) -> str:
+        """A folder of about `count` PNG files as large as NIH's own.
+
+        They are enlarged from the images at hand, and from crops of those if there are too few.
+        """
+        folder = self.work / f"originals-{count}"
         if (folder / "Data_Entry_2017.csv").exists():
             return folder.name
         (folder / "images").mkdir(parents=True, exist_ok=True)
-        table = pd.read_csv(self.work / "nih/Data_Entry_2017.csv")
-        table = table.loc[table.index.repeat(7)] if self.has_gpu else table[:90]
-        files = {path.stem: path for path in (self.work / "nih/images").iterdir()}
+        table = pd.read_csv(self.work / "all/Data_Entry_2017.csv")
+        repeats = max(1, round(count / len(table)))
+        table = table.loc[table.index.repeat(repeats)] if self.has_gpu else table[:90]
+        files = {path.stem: path for path in (self.work / "all/images").iterdir()}
         sources = table["Image Index"].str.removesuffix(".png").map(files)
         margins = table.groupby("Image Index").cumcount()
         names = [f"{file.stem}{margin}.png" for file, margin in zip(sources, margins, strict=True)]

@@ -9,6 +9,8 @@ import pandas as pd
 from benchmarks.gpu.bench import Bench, most_runs_at_once, run_records
 
 FOLDS = 3
+IMAGES_IN_A_STUDY = 2800
+IMAGES_FOR_RATES = 8400
 QUICK = {
     "prepare": {"duplicates": "identical"},  # The files are crops of each other on purpose.
     "split": {"folds": FOLDS},
@@ -48,15 +50,19 @@ def study_from_files(bench: Bench) -> None:
     """The baselines' time ends at their best epoch, although they must train on to find it."""
     from benchmarks.speed.baselines import Plain, Tuned, pooled, train_fold, weight_file
 
-    out = bench.work / "soonest"
-    train = {"size": 128 if bench.has_gpu else 64, "epochs": 3}
-    store = str(bench.work / "soonest-store")
-    file = bench.study_file("soonest", bench.originals(), **QUICK, train=train, store=store)
-    _, our_seconds = bench.command("run", file, "--out", out)
-    nih = _images_and_folds(out)
-    scores = pd.read_parquet(out / "predictions.parquet").pivot(index="image_id", columns="class")
-    bench.record("study_from_files", "seconds: ours", our_seconds)
-    bench.record("study_from_files", "AUROC: ours", nih.auroc(scores["score"].to_numpy()))
+    images = bench.originals(IMAGES_IN_A_STUDY)
+    our_seconds = {}
+    for recipe in ("probe", "fast"):
+        out = bench.work / recipe
+        settings = {"train": {"recipe": recipe}, "store": f"{out}-store"}
+        file = bench.study_file(recipe, images, **QUICK, **settings)
+        _, our_seconds[recipe] = bench.command("run", file, "--out", out)
+        print((out / "timings.csv").read_text())
+        nih = _images_and_folds(out)
+        predictions = pd.read_parquet(out / "predictions.parquet")
+        scores_NC = predictions.pivot(index="image_id", columns="class", values="score").to_numpy()
+        bench.record("study_from_files", f"seconds: our recipe {recipe}", our_seconds[recipe])
+        bench.record("study_from_files", f"AUROC: our recipe {recipe}", nih.auroc(scores_NC))
     for name in ("plain", "tuned timm"):
         started = time.perf_counter()
         if name == "plain":
@@ -70,7 +76,9 @@ def study_from_files(bench: Bench) -> None:
         bench.record("study_from_files", f"seconds: {name}", took)
         bench.record("study_from_files", f"AUROC: {name}", nih.auroc(pooled(nih, folds)))
         if name == "plain":
-            bench.compare("study_from_files", "times sooner than plain", took / our_seconds, 5)
+            for recipe, ours in our_seconds.items():
+                measure = f"times sooner than plain: our recipe {recipe}"
+                bench.compare("study_from_files", measure, took / ours, target=5)
 
 
 def _size(bench: Bench) -> int:
@@ -78,7 +86,7 @@ def _size(bench: Bench) -> int:
 
 
 def _epochs(bench: Bench) -> int:
-    return 5 if bench.has_gpu else 1
+    return 2 if bench.has_gpu else 1
 
 
 def _our_training_rate(bench: Bench, name: str, resources: dict) -> tuple[float, Path]:
@@ -96,7 +104,9 @@ def _our_training_rate(bench: Bench, name: str, resources: dict) -> tuple[float,
         "resources": resources,
         "store": str(bench.work / "originals-store"),
     }
-    bench.command("run", bench.study_file(name, bench.originals(), **sections), "--out", out)
+    bench.command(
+        "run", bench.study_file(name, bench.originals(IMAGES_FOR_RATES), **sections), "--out", out
+    )
     starts, ends = zip(*(record["worked"] for record in run_records(out)), strict=True)
     images = _epochs(bench) * pd.read_parquet(out / "splits.parquet")["selected"].sum()
     rate = float(images / (max(ends) - min(starts)))

@@ -12,6 +12,7 @@ import ray
 
 from cxr_ray.cluster.failures import RETRIES, retry_on_worker_loss, unwrap_ray_errors
 from cxr_ray.cluster.placement import Placement
+from cxr_ray.cohort.faiss_device import gpu_resources
 
 if TYPE_CHECKING:
     from cxr_ray.cluster.cluster import Cluster
@@ -26,6 +27,7 @@ def _iterate[T](function: Callable[..., Iterator[T]], *arguments: Any) -> Iterat
     # Ray calls `send`, which `yield from` would pass on to iterators that lack it.
     for item in function(*arguments):  # noqa: UP028
         yield item
+    free_cached_gpu_memory()
 
 
 def _call[T](function: Callable[..., T], *arguments: Any) -> T:
@@ -33,8 +35,19 @@ def _call[T](function: Callable[..., T], *arguments: Any) -> T:
 
 
 def reuses_workers(cluster: "Cluster") -> bool:
-    """A process that stays saves the next stage its imports. It would hold on to a GPU, though."""
-    return CAN_SHARE_A_PROCESS and cluster.device() == "cpu"
+    """A process that stays saves the next stage its imports, and the start of CUDA.
+
+    A process keeps the first GPU that it used, and some of its memory. That is harmless only if
+    there is no other GPU, and nobody else's work.
+    """
+    return CAN_SHARE_A_PROCESS and (cluster.device() == "cpu" or cluster.has_one_private_gpu())
+
+
+def free_cached_gpu_memory() -> None:
+    """A process that stays calls this after its work, to leave the GPU to the training runs."""
+    gpu_resources.cache_clear()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 class _Worker:
@@ -88,18 +101,19 @@ def map_in_workers[T](
 
     def remaining_results(is_retry: bool) -> Iterator[T]:
         cluster.place(1, cpus=1, use_gpu=False)
-        most_in_flight = TASKS_IN_FLIGHT_PER_CPU * sum(node.cpus for node in cluster.nodes())
-        cpus = 1
-        if placement:
-            most_in_flight, cpus = placement.jobs_at_once, placement.threads
-        task = ray.remote(num_cpus=cpus, max_calls=0 if CAN_SHARE_A_PROCESS else 1, max_retries=0)
+        in_flight = TASKS_IN_FLIGHT_PER_CPU * sum(node.cpus for node in cluster.nodes())
+        each = placement or Placement(in_flight, threads=1, gpus=0)
+        max_calls = 0 if CAN_SHARE_A_PROCESS else 1
+        task = ray.remote(
+            num_cpus=each.threads, num_gpus=each.gpus, max_calls=max_calls, max_retries=0
+        )
         remote: Any = task(_call)
         stored = ray.put(shared)
         running: deque[Any] = deque()
         with unwrap_ray_errors(), _cancelling_on_error(running):
             for part in parts[yielded:]:
                 running.append(remote.remote(function, stored, part))
-                if len(running) >= most_in_flight:
+                if len(running) >= each.jobs_at_once:
                     yield ray.get(running.popleft())
             while running:
                 yield ray.get(running.popleft())
@@ -111,7 +125,7 @@ def map_in_workers[T](
 
 def import_on_idle_workers(cluster: "Cluster", modules: list[str]) -> None:
     """Start these imports on the CPUs, leaving one for the caller, and do not wait for them."""
-    if reuses_workers(cluster):
+    if CAN_SHARE_A_PROCESS and cluster.device() == "cpu":
         cpus = sum(node.cpus for node in cluster.nodes())
         task: Any = ray.remote(num_cpus=1, max_retries=0)(_import_modules)
         for _ in range(min(cpus, MAX_WORKERS_TO_WARM_UP) - 1):

@@ -41,6 +41,7 @@ class Cluster(ExitStack):
         self._listener = listener
         self._paths = paths
         self._started = False
+        self._is_private = False
         self._has_autoscaler = False
         self._checked_node_ids: set[str] = set()
         self._gpu: UsableGpu | None = None
@@ -63,6 +64,10 @@ class Cluster(ExitStack):
         """PyTorch's name for what the workers compute on: "cpu", "cuda" or "mps"."""
         self.nodes()
         return self._gpu.device if self._gpu else "cpu"
+
+    def has_one_private_gpu(self) -> bool:
+        """Whether this command started a Ray of its own, on a machine with a single GPU."""
+        return self._is_private and sum(node.gpus for node in self.nodes()) == 1
 
     def place(
         self, jobs: int, memory: float = 1, *, cpus: int | None = None, use_gpu: bool = True
@@ -99,12 +104,14 @@ class Cluster(ExitStack):
         return WaitTimer(request, self._resources.wait_minutes, self._listener.note)
 
     def _start(self) -> None:
-        is_private = self._address == "local" and not ray.is_initialized()
         if not ray.is_initialized():
-            self.enter_context(start_private_ray() if is_private else join_cluster(self._address))
+            self._is_private = self._address == "local"
+            self.enter_context(
+                start_private_ray() if self._is_private else join_cluster(self._address)
+            )
         self._started = True
         self._checked_node_ids.add(ray.get_runtime_context().get_node_id())
-        self._has_autoscaler = not is_private and ray_internals.has_autoscaler()
+        self._has_autoscaler = not self._is_private and ray_internals.has_autoscaler()
         wanted = self._resources
         self._require_room(ResourceRequest(wanted.cpus or 1, wanted.gpus or 0, wanted.workers))
         if wanted.device != "cpu" and wanted.gpus != 0:

@@ -15,7 +15,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 from ray.util.annotations import RayDeprecationWarning
 
 from cxr_ray.cluster import ray_internals
-from cxr_ray.cluster.calls import reuses_workers
+from cxr_ray.cluster.calls import free_cached_gpu_memory, reuses_workers
 from cxr_ray.cluster.cluster import Cluster
 from cxr_ray.cluster.failures import WorkerLost, retry_on_worker_loss, unwrap_ray_errors
 from cxr_ray.cluster.placement import Placement
@@ -45,6 +45,8 @@ def stream_batches(
     workers = sum(node.cpus for node in cluster.nodes()) if pool.gpus else pool.jobs_at_once
     batch_rows = len(rows) // (workers * MIN_BATCHES_PER_WORKER)
     batch_rows = min(max(batch_rows, MIN_BATCH_ROWS), MAX_BATCH_ROWS)
+    if pool.gpus:  # Powers of two add up to full batches on the GPU.
+        batch_rows = 2 ** int(math.log2(batch_rows))
 
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = False
@@ -63,13 +65,17 @@ def stream_batches(
         dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
         if not worker_class:
             dataset = _map_in_tasks(dataset, task, cpus=1)
-        elif reuses_workers(cluster):
-            make_worker = ray.put(partial(worker_class, pool, *worker_arguments))
-            both = partial(_run_both_steps, task, uuid.uuid4().hex, make_worker)
-            dataset = _map_in_tasks(dataset, both, pool.threads, pool.jobs_at_once)
-        else:
+        elif not reuses_workers(cluster):
             dataset = _map_in_tasks(dataset, task, cpus=1 if pool.gpus else 0.5)
             dataset = _map_in_actors(dataset, worker_class, worker_arguments, pool)
+        else:
+            make_worker = ray.put(partial(worker_class, pool, *worker_arguments))
+            network_step = partial(_call_kept_worker, uuid.uuid4().hex, make_worker)
+            if pool.gpus:
+                dataset = _map_on_the_gpu(_map_in_tasks(dataset, task, cpus=1), network_step)
+            else:
+                both = partial(_run_both_steps, task, network_step)
+                dataset = _map_in_tasks(dataset, both, pool.threads, pool.jobs_at_once)
         try:
             yield from ray_internals.blocks_as_they_finish(dataset)
         except ExecutionTimeoutError as error:
@@ -105,14 +111,30 @@ def _map_in_actors(
     )
 
 
-def _run_both_steps(
-    task: BatchFunction, stream_id: str, make_worker: Any, batch: pa.Table
-) -> pa.Table:
+def _map_on_the_gpu(dataset: ray.data.Dataset, step: BatchFunction) -> ray.data.Dataset:
+    return dataset.map_batches(
+        step,
+        batch_format="pyarrow",
+        batch_size=MAX_BATCH_ROWS,
+        num_cpus=0,
+        num_gpus=1,
+        max_calls=0,
+        max_retries=0,
+    )
+
+
+def _run_both_steps(first: BatchFunction, second: BatchFunction, batch: pa.Table) -> pa.Table:
+    return second(first(batch))
+
+
+def _call_kept_worker(stream_id: str, make_worker: Any, batch: pa.Table) -> pa.Table:
     """A task's process outlives the stream, unlike an actor's, and so keeps PyTorch imported."""
     if stream_id not in _worker_of_this_process:
         _worker_of_this_process.clear()
         _worker_of_this_process[stream_id] = ray.get(make_worker)()
-    return _worker_of_this_process[stream_id](task(batch))
+    result = _worker_of_this_process[stream_id](batch)
+    free_cached_gpu_memory()
+    return result
 
 
 def stream_numbered_rows(

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array
 
 METRICS = {  # by their names in metrics.csv, with their titles in the report
     "auroc": "AUROC",
@@ -83,7 +83,7 @@ def weighted_counts(
 ) -> np.ndarray:
     """The number of images in each bin, for each sample. Such counts are exact in float32."""
     ones_N = np.ones(len(bins_N), dtype=np.float32)
-    return csr_array((ones_N, (bins_N, groups_N)), shape=(bins, len(weights_GD))) @ weights_GD
+    return coo_array((ones_N, (bins_N, groups_N)), shape=(bins, len(weights_GD))) @ weights_GD
 
 
 def rank_scores(

@@ -108,7 +108,7 @@ def _train_runs(
         if study.recipe.phases or not reuses_workers(cluster):
             errors = _run_as_trials(context, shared, len(missing), place, bar.advance)
         else:  # A trial's new process would take longer to start than a probe takes to fit.
-            placement = place()
+            placement = place() if cluster.device() == "cpu" else cluster.place(1)
             work = partial(_work, placement=placement, report=lambda progress: None)
             for _ in map_in_workers(cluster, work, shared, range(len(missing)), placement):
                 bar.advance()
