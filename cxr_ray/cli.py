@@ -76,11 +76,14 @@ def init(
             metavar="DATA", help="Your table or folder of images, a ready job, or a new name."
         ),
     ],
+    table: Annotated[
+        str | None, typer.Argument(metavar="[TABLE]", help="The table with that folder's labels.")
+    ] = None,
 ) -> None:
     """Write a study file with comments, guessing its settings from your data."""
     from cxr_ray.starting.command import write_study
 
-    print(write_study(name))
+    print(write_study(name, table))
 
 
 @app.command()
@@ -174,7 +177,10 @@ def evaluate(
 @app.command()
 def score(
     scores: Annotated[
-        str, typer.Argument(metavar="SCORES.csv", help="A column `path`, and one for each class.")
+        str,
+        typer.Argument(
+            metavar="SCORES.csv", help="A column `path` or `accession`, and one for each class."
+        ),
     ],
     study: StudyFile,
     out: Out,

@@ -178,7 +178,7 @@ def test_flipped_labels_lead_the_review_on_any_scale(to_scale):
     is_flipped = rng.random(COUNT) < 0.06
     labels = np.where(np.arange(COUNT) < 9, -1, truth ^ is_flipped)
     runs = one_run(labels, to_scale(6 * truth - 3 + rng.normal(size=COUNT)))
-    review = rank_labels(runs * 2, pd.Series(range(COUNT)), ["A"])
+    review = rank_labels(runs * 2, pd.DataFrame({"image_id": range(COUNT)}), ["A"])
     assert list(review["rank"]) == list(range(1, COUNT - 8))
     assert is_flipped[list(review["image_id"][: is_flipped.sum()])].mean() > 0.85
 
@@ -194,3 +194,33 @@ def test_the_expected_widths_are_close_to_real_ones():
     )
     low, high = proportion_confint(45, 50, method="wilson")
     assert precision.sensitivity_half_width(50) == pytest.approx((high - low) / 2, abs=1e-4)
+
+
+def found_positives_in_five_folds(positives, misses=0):
+    """A hundred patients, of whom the first few are positive. The very first are missed."""
+    labels_N1 = (np.arange(100) < positives).astype(np.int8)[:, None]
+    scores_N1 = labels_N1 * (np.arange(100) >= misses)[:, None].astype(float)
+    runs = []
+    for repeat, fold in np.ndindex(2, 5):
+        rows = np.arange(fold, 100, 5)
+        arrays = (rows, labels_N1[rows], scores_N1[rows], [0.5])
+        runs.append(Predictions.from_thresholds(RunId(repeat, fold, 0), *arrays, multiclass=False))
+    return runs, BootstrapSamples.draw(runs, np.arange(100))
+
+
+@pytest.mark.parametrize("positives", [1, 2, 5])
+def test_folds_without_a_positive_do_not_narrow_an_interval(positives):
+    runs, samples = found_positives_in_five_folds(positives)
+    low, _ = proportion_confint(positives, positives, method="jeffreys")
+    wards = pd.DataFrame({"ward": ["east"] * 100})
+    subgroup = subgroup_table(ClassPredictions(runs, 0, samples), wards, np.zeros(100, int))
+    assert 1 - subgroup["miss_rate_high"][0] < low + 0.05
+    metrics = summarise(runs, samples, ["A"]).metrics.set_index(["class", "metric"])
+    assert metrics["ci_low"]["A", "sensitivity"] < low + 0.2
+
+
+def test_a_subgroups_rate_is_that_of_its_counts():
+    runs, samples = found_positives_in_five_folds(6, misses=1)
+    wards = pd.DataFrame({"ward": ["east"] * 100})
+    subgroup = subgroup_table(ClassPredictions(runs, 0, samples), wards, np.zeros(100, int))
+    assert subgroup["miss_rate"][0] == pytest.approx(1 / 6)

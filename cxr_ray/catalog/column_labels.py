@@ -20,7 +20,7 @@ WORDS = {
     **dict.fromkeys(("", "nan", "null"), "blank"),
     **dict.fromkeys(("true", "yes", "y", "positive", "pos", "present", "x", "✓"), "positive"),
     **dict.fromkeys(("false", "no", "n", "negative", "neg", "absent"), "negative"),
-    "uncertain": "uncertain",
+    **dict.fromkeys(("uncertain", "equivocal", "indeterminate", "possible"), "uncertain"),
 }
 NUMBERS = {1.0: "positive", 0.0: "negative", -1.0: "uncertain"}
 # A column of 1 and 0 with a few other cells is a finding with typing errors.
@@ -32,6 +32,13 @@ NO_FINDING_HEADING = re.compile(
     r"follow ?up|visit|repeat|prior|reviewed|checked|verified|(in|ex)clude\w*|train\w*|val\w*|test|"
     r"fold|index|id|unnamed)\b"
 )
+# `Effusion?` and `Effusion (Y/N)` are headings of the finding Effusion.
+QUESTION = re.compile(r"\s*\??\s*[(\[]?(y/n|yes/no|1/0|0/1)?[)\]]?\s*\??$", re.IGNORECASE)
+MAX_CELLS_TO_NAME = 8
+
+
+def is_finding_heading(heading: str) -> bool:
+    return findings.is_known(QUESTION.sub("", heading))
 
 
 def cell_value(cell: str) -> str | None:
@@ -58,6 +65,7 @@ def choose_finding_columns(columns: TableColumns, wanted: Collection[str] = ()) 
     taken = columns.uses()
     chosen: dict[str, int] = {}
     for index, heading in enumerate(table.header):
+        heading = QUESTION.sub("", heading) if is_finding_heading(heading) else heading
         if wanted:
             is_normal_column = findings.canonical_name(heading) == NORMAL
             is_finding = index in wanted_columns.values() or is_normal_column
@@ -146,15 +154,18 @@ def _read_cells(columns: TableColumns, name: str, index: int) -> pd.Series:
     values = map_distinct(cell_value, cells)
     if len(stray := cells[values.isna()]):
         advice = "" if findings.is_known(name) else ". If it is no finding, set finding_columns"
+        others = [f"{x!r} in row {row}" for row, x in stray.drop_duplicates()[1:].items()]
+        if others:
+            advice += f". The same goes for {', '.join(others[:MAX_CELLS_TO_NAME])}"
         raise InputError(
-            f"{columns.table.location(stray.index[0])}: {name} is {stray.iloc[0]!r}; write 1, 0, "
-            f"or -1 or blank if unknown{advice}"
+            f"{columns.table.location(stray.index[0])}: {name} is {stray.iloc[0]!r}; write 1 or "
+            f"yes, 0 or no, or -1 or blank if unknown{advice}"
         )
     return values
 
 
 def _may_be_a_finding(heading: str, cells: pd.Series) -> bool:
-    if findings.is_known(heading):
+    if is_finding_heading(heading):
         return True
     if not heading or NO_FINDING_HEADING.search(re.sub(r"[\W_]+", " ", heading.lower())):
         return False

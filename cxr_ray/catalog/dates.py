@@ -4,7 +4,7 @@ import pandas as pd
 
 from cxr_ray.catalog.blanks import BLANKS
 
-FORMATS = ["%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"]
+FORMATS = ["%Y%m%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"]
 FORMATS += ["%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
 FORMATS += [f"%{a}{x}%{b}{x}%{year}" for a, b in ("dm", "md") for x in "/-" for year in "Yy"]
 EXCEL_DAY_ZERO = "1899-12-30"
@@ -17,6 +17,9 @@ def parse_dates(cells: pd.Series) -> tuple[pd.Series, str | None]:
         [cell for cell in cells.unique() if cell.lower() not in BLANKS], dtype="str"
     )
     days = distinct.str.replace(TIME_OF_DAY, "", regex=True)
+    # Excel's own date cells arrive in this format, and may stand among dates typed as text.
+    dates = _by_cell(distinct, pd.to_datetime(days, format="%Y-%m-%d", errors="coerce"))
+    typed, days = distinct[~distinct.isin(list(dates))], days[~distinct.isin(list(dates))]
     readings = [pd.to_datetime(days, format=format, errors="coerce") for format in FORMATS]
     serial_numbers = pd.to_numeric(days.where(days.str.fullmatch(r"\d{5}(\.\d+)?")))
     readings.append(pd.to_datetime(serial_numbers, unit="D", origin=EXCEL_DAY_ZERO))
@@ -24,11 +27,17 @@ def parse_dates(cells: pd.Series) -> tuple[pd.Series, str | None]:
     best, *as_good = (reading for reading in readings if reading.notna().sum() == most)
 
     doubt = None
-    dates = dict(zip(distinct[best.notna()], best.dropna().strftime("%Y-%m-%d"), strict=True))
     if most and any((best != other)[best.notna()].any() for other in as_good):
-        doubt = f"dates such as {min(dates)!r} may start with the day or the month"
-        dates = {}
-    elif unread := sorted(set(distinct) - dates.keys()):
-        doubt = f"{unread[0]!r} is no date, or is not written like the others"
+        doubt = f"dates such as {min(typed[best.notna()])!r} may start with the day or the month"
+    else:
+        dates |= _by_cell(typed, best)
+        if unread := sorted(set(typed) - dates.keys()):
+            doubt = f"{unread[0]!r} is no date, or is not written like the others"
     values = pd.Series([dates.get(cell) for cell in cells.tolist()], cells.index, dtype=object)
-    return values, doubt and f"{doubt}. Such dates are unknown; write them as 2019-01-31."
+    unread_count = (cells.isin(typed) & values.isna()).sum()
+    advice = f"Such dates are not used ({unread_count:,} in all); write them as 2019-01-31."
+    return values, doubt and f"{doubt}. {advice}"
+
+
+def _by_cell(cells: pd.Index, dates: pd.DatetimeIndex) -> dict[str, str]:
+    return dict(zip(cells[dates.notna()], dates.dropna().strftime("%Y-%m-%d"), strict=True))

@@ -1,12 +1,14 @@
 """Labels in a second table, joined to the images by their exam, or else by file or by patient."""
 
+import re
+
 import pandas as pd
 
 from cxr_ray.catalog.columns import TableColumns, headings_of, map_distinct
 from cxr_ray.catalog.files import stem
 from cxr_ray.catalog.findings import Labels, Reading
 from cxr_ray.catalog.ids import normalise_id
-from cxr_ray.catalog.table_files import read_table
+from cxr_ray.catalog.table_files import read_table, without_totals
 from cxr_ray.catalog.table_labels import merge_rows, read_labels
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import as_path
@@ -16,12 +18,19 @@ from cxr_ray.study.source_settings import SourceSettings
 KEY_COLUMNS = {"exam": "exam", "path": "name", "patient": "patient"}
 # One exam has a frontal and a lateral image, so its row cannot say what kind an image is.
 FIELDS_OF_ONE_IMAGE = ["view", "excluded"]
+# A user who gives these in a table means them, whereas an export may shift or blank its headers.
+FIELDS_THAT_OVERRULE_HEADERS = ["date", "age", "sex", "hospital", "scanner"]
+DATE_HEADING = re.compile(r"^(?!.*(birth|death)).*date", re.IGNORECASE)
+MAX_ROWS_TO_NAME = 5
 
 
 def add_label_table(
-    images: pd.DataFrame, source: SourceSettings
+    images: pd.DataFrame, before_headers: pd.DataFrame, source: SourceSettings
 ) -> tuple[pd.DataFrame, TableColumns]:
-    """The images with the labels of the source's `label_table`, and that table."""
+    """The images with the labels of the source's `label_table`, and that table.
+
+    `before_headers` has the same images as the source listed them, without their DICOM headers.
+    """
     assert source.label_table
     keys = [
         x
@@ -32,7 +41,22 @@ def add_label_table(
     if table.cells.empty:
         raise InputError(f"{table.path}: the table has no rows")
     columns = TableColumns(table, source.columns, source.attributes)
-    return join_labels(images, columns, read_labels(columns, source)), columns
+    _recognise_exam_column(images, columns, source)
+    key = _choose_key(images, columns)
+    columns.table, totals = without_totals(table, columns.cells(key))
+    columns.notes += totals
+    # A patient's one row cannot give the age at each of several exams.
+    is_by_patient = key == "patient" and "date" not in columns.fields
+    if is_by_patient and source.columns.get("date") != "":
+        _refuse_unused_dates(images, columns)
+    fields = [x for x in FIELDS_THAT_OVERRULE_HEADERS if not (is_by_patient and x == "age")]
+    if key == "patient":
+        fields.remove("date")  # The join needs it.
+    as_listed = before_headers.drop_duplicates("name").set_index("name").loc[images["name"], fields]
+    without_headers = images.assign(**dict(as_listed.set_axis(images.index).items()))
+    joined = join_labels(without_headers, columns, read_labels(columns, source))
+    joined[fields] = joined[fields].where(joined[fields].notna(), images[fields])
+    return joined, columns
 
 
 def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series) -> pd.DataFrame:
@@ -50,6 +74,7 @@ def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series
         has_key = row_keys != ""
         rows = rows[has_key[rows.index]]
     rows["reading"] = merge_rows(columns, readings, row_keys.where(has_key, row_keys.index))
+    unmatched = row_keys.index[~row_keys.isin(image_keys)]
     rows = rows.set_axis(row_keys[has_key]).groupby(level=0, sort=False).head(1)
     if field != "path":
         rows = rows.drop(columns=FIELDS_OF_ONE_IMAGE)
@@ -61,10 +86,13 @@ def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series
             f"{row_keys.iloc[0]!r}, and the images such as {image_keys.iloc[0]!r}. Check the "
             "source's `columns`."
         )
-    columns.notes.append(
+    note = (
         f"{columns.table.path} is joined by {field}. {(~has_row).sum():,} images have no row, "
-        f"and {(~rows.index.isin(image_keys)).sum():,} of its rows have no image."
+        f"and {len(unmatched):,} of its rows have no image."
     )
+    if len(unmatched):
+        note += f" The first of those rows: {', '.join(map(str, unmatched[:MAX_ROWS_TO_NAME]))}."
+    columns.notes.append(note)
     matched = rows.reindex(image_keys).set_axis(images.index).astype(object)
     matched = matched.where(matched.notna(), None)
     _require_same_patients(images, matched["patient"], columns)
@@ -83,6 +111,36 @@ def set_readings(images: pd.DataFrame, readings: pd.Series) -> pd.DataFrame:
         labels=map_distinct(lambda reading: reading.labels, readings),
         uncertain=map_distinct(lambda reading: reading.uncertain, readings),
     )
+
+
+def _recognise_exam_column(
+    images: pd.DataFrame, columns: TableColumns, source: SourceSettings
+) -> None:
+    """A column under any heading is the exam's, if most of its cells are the images' exams."""
+    if {"exam", "path"} & columns.fields.keys() or "exam" in source.columns:
+        return
+    # Small numbers could as well be a count of the rows.
+    exams = {x for x in map(normalise_id, images["exam"].dropna().unique()) if len(x) > 5}
+    for index, cells in columns.table.cells.items():
+        is_free = exams and index not in columns.uses()
+        if is_free and map_distinct(normalise_id, cells).isin(exams).mean() > 0.5:
+            columns.fields["exam"] = index
+            return
+
+
+def _refuse_unused_dates(images: pd.DataFrame, columns: TableColumns) -> None:
+    """Without its date, a row about one visit would label all the visits of its patient."""
+    header = columns.table.header
+    unused = [x for n, x in enumerate(header) if n not in columns.uses() and DATE_HEADING.match(x)]
+    if unused and (images.groupby("patient")["date"].nunique() > 1).any():
+        raise InputError(
+            f"{columns.table.header_location}: some patients have images from several days, and "
+            f"this table has no exam to join them by. If {unused[0]!r} is the day of the image, "
+            "set "
+            f"`columns: {{date: {unused[0]!r}}}`. If a row holds for all of a patient's images, "
+            "set "
+            '`columns: {date: ""}`.'
+        )
 
 
 def _require_same_patients(

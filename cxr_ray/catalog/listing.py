@@ -148,9 +148,11 @@ def _exclude_unusable(table: pd.DataFrame) -> None:
 
 
 def _one_spelling(values: pd.Series) -> pd.Series:
-    """`St Mary` and `st mary` are one value."""
-    distinct = set(values.dropna())
-    spellings = _choose_spellings(distinct)
+    """`St Mary` and `st mary` are one value, which takes its most frequent spelling."""
+    counts = values.value_counts()
+    distinct = set(counts.index)
+    highest = counts.groupby(counts.index.map(spelling_key)).transform("max")
+    spellings = _choose_spellings(set(counts.index[counts == highest]))
     return map_distinct({value: spellings[spelling_key(value)] for value in distinct}.get, values)
 
 

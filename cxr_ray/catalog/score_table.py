@@ -1,6 +1,7 @@
 """Reading another model's scores from a table, and finding the image that each row means."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,12 +14,15 @@ from cxr_ray.catalog.columns import HEADINGS, OTHER_HEADINGS
 from cxr_ray.catalog.files import stem
 from cxr_ray.catalog.filters import as_numbers
 from cxr_ray.catalog.findings import canonical_name, spelling_key
+from cxr_ray.catalog.ids import normalise_id
 from cxr_ray.catalog.table_files import TextTable, read_table
 from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import AnyPath, absolute
 from cxr_ray.study.settings import Study
 
 PATH_HEADINGS = [*HEADINGS["path"], *OTHER_HEADINGS["path"]]
+EXAM_HEADINGS = OTHER_HEADINGS["exam"]
+AFTER_A_CLASS_NAME = re.compile(r"[\s_](score|probability)$", re.IGNORECASE)
 HEADINGS_OF_A_LONE_SCORE = ("score", "probability")  # for a study with one class
 
 
@@ -32,7 +36,7 @@ def read_scores(
     path: AnyPath, study: Study, images: pd.DataFrame, required_classes: Sequence[str] | None
 ) -> ScoreTable:
     """An image whose row has a blank score is left out, like one that has no row."""
-    table = read_table(path, {"path": PATH_HEADINGS})
+    table = read_table(path, {"path": [*PATH_HEADINGS, *EXAM_HEADINGS]})
     columns = _class_columns(table, study.classes)
     scores = pd.DataFrame({name: _numbers(table, column) for name, column in columns.items()})
     scores = scores.dropna(axis=1, how="all")  # The model does not report such a class.
@@ -42,13 +46,20 @@ def read_scores(
             f"{table.header_location}: there are no scores for {', '.join(lacking)}. The headings "
             f"are {', '.join(table.header)[:300]}. Name each column of scores after its class."
         )
-    files = _match_files(table, table.cells[table.columns_named(PATH_HEADINGS)[0]], images)
-    if files.isna().all():
-        raise InputError(
-            f"{path}: no row names an image of the study, whose paths are like "
-            f"{images['path'].iloc[0]}. The last folders and the file's name are enough."
+    if path_columns := table.columns_named(PATH_HEADINGS):
+        files = _match_files(table, table.cells[path_columns[0]], images)
+        hint = (
+            f"paths are like {images['path'].iloc[0]}. The last folders and the file's name are "
+            "enough"
         )
+    else:
+        files = _match_exams(table.cells[table.columns_named(EXAM_HEADINGS)[0]], images)
+        hint = f"exams are like {next(iter(images['exam'].dropna()), 'none at all')}"
+    if files.isna().all():
+        raise InputError(f"{path}: no row names an image of the study, whose {hint}.")
+    unmatched_rows = int(files.isna().sum())
     scores = scores[files.notna()].dropna()
+    files = files[scores.index]
     first_rows = scores.index.to_series().groupby(files).transform("first")
     differs = (scores != scores.loc[first_rows].to_numpy()).any(axis=1)
     if differs.any():
@@ -57,15 +68,37 @@ def read_scores(
             f"{table.location(row)}: row {first_rows[row]} gives {files[row]} other scores; keep "
             "one"
         )
-    return ScoreTable(scores.groupby(files).first(), lacking, int(files.isna().sum()))
+    by_file = scores.groupby(files).first()
+    if not path_columns:  # An exam's score holds for each of its images.
+        paths = images.groupby(_exam_keys(images))["path"].unique()[by_file.index].explode()
+        by_file = by_file.loc[paths.index].set_axis(paths).groupby(level=0).first()
+    return ScoreTable(by_file, lacking, unmatched_rows)
+
+
+def _exam_keys(images: pd.DataFrame) -> pd.Series:
+    return images["exam"].map(normalise_id, na_action="ignore")
+
+
+def _match_exams(written: pd.Series, images: pd.DataFrame) -> pd.Series:
+    """The study's exam for each row, or null."""
+    exams = written.map(normalise_id)
+    return exams.where(exams.isin(_exam_keys(images).dropna()))
 
 
 def _class_columns(table: TextTable, classes: Sequence[str]) -> dict[str, int]:
     # Our own CSV files have an apostrophe before text that starts like a formula.
-    keys = [spelling_key(canonical_name(heading.removeprefix("'"))) for heading in table.header]
+    headings = [heading.removeprefix("'") for heading in table.header]
+    keys = [spelling_key(canonical_name(x)) for x in headings]
+    shortened_keys = [spelling_key(canonical_name(AFTER_A_CLASS_NAME.sub("", x))) for x in headings]
     columns = {}
     for name in classes:
-        found = [number for number, key in enumerate(keys) if key == spelling_key(name)]
+        # Beside `Effusion score`, a column `Effusion` holds a decision or a label.
+        found = [
+            number
+            for number, key in enumerate(shortened_keys)
+            if key == spelling_key(name) and key != keys[number]
+        ]
+        found = found or [number for number, key in enumerate(keys) if key == spelling_key(name)]
         if not found and len(classes) == 1:
             found = table.columns_named(HEADINGS_OF_A_LONE_SCORE)
         if len(found) > 1:

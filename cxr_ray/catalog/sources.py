@@ -18,6 +18,7 @@ from cxr_ray.study.source_settings import SourceSettings
 
 # For a folder of images, these settings describe the columns of its `label_table`.
 TABLE_OPTIONS = ("columns", "finding_columns", "attributes", "blank", "uncertain")
+MIN_FOLDERS_OF_PATIENTS = 10
 
 
 class SourceAccount(NamedTuple):
@@ -39,6 +40,7 @@ def list_source(name: str, source: SourceSettings, quick: bool = False) -> Sourc
     if kind in USER_KINDS:
         in_names = map_distinct(view_in_name, images["name"])
         images["view"] = images["view"].where(images["view"].notna(), in_names)
+    before_headers = images
     if READERS[kind].reads_headers and len(images):
         to_read, skipped = choose_headers(images, quick and not source.filter)
         images = add_headers(images, to_read | (kind == "dicom"), only_dicom=kind == "dicom")
@@ -52,8 +54,10 @@ def list_source(name: str, source: SourceSettings, quick: bool = False) -> Sourc
     if images.empty:
         raise InputError(f"{source.path}: source {name} lists no images")
     if source.label_table:
-        images, label_table = add_label_table(images, source)
+        images, label_table = add_label_table(images, before_headers, source)
         tables.append(label_table)
+    elif kind in ("folders", "dicom") and not source.label:
+        _refuse_patients_as_classes(source, images)
     _require_named_columns(name, source, images, tables)
     return SourceListing(images, tables, notes + [note for x in tables for note in x.notes])
 
@@ -70,6 +74,18 @@ def read_source(
         refuse_ids_in_names(source, set(images.loc[images["excluded"].isna(), "name"]))
     columns = {str(table.table.path): _uses_by_heading(table) for table in tables}
     return images, SourceAccount(columns, list(notes))
+
+
+def _refuse_patients_as_classes(source: SourceSettings, images: pd.DataFrame) -> None:
+    """A PACS exports a folder for each patient, which looks like a folder for each class."""
+    classes = images["labels"].map(lambda labels: min(labels.positive, default=None))
+    patients_by_class = images.groupby(classes)["patient"].nunique()
+    if (patients_by_class == 1).sum() >= max(MIN_FOLDERS_OF_PATIENTS, len(patients_by_class) / 2):
+        raise InputError(
+            f"{source.path}: folders such as {patients_by_class.idxmin()} hold one patient each, "
+            "so they are no classes. Give the table that has the labels as the source's "
+            "`label_table`, or run `cxr-ray init FOLDER TABLE`."
+        )
 
 
 def _uses_by_heading(columns: TableColumns) -> dict[str, str | None]:

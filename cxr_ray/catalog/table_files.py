@@ -27,6 +27,7 @@ TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", *BINARY_SUFFIXES)
 # Excel's "CSV UTF-8", "Unicode text" and "CSV". The first that fits wins. The last always fits.
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 MAX_HEADER_ROW = 30
+TOTAL = r"(?i)(?:(?:grand )?totals?|sum|count):?"
 Headings = Mapping[str, Sequence[str]]  # for our name of a column, the headings that it may have
 RowReader = Callable[[], Iterator[list[str]]]
 
@@ -142,6 +143,18 @@ def read_table(path: AnyPath, required: Headings) -> TextTable:
     return TextTable.from_rows(path, header_number, header, rows)
 
 
+def without_totals(table: TextTable, keys: pd.Series) -> tuple[TextTable, list[str]]:
+    """Drop the rows that say `Total` and have no other key. A note names the first."""
+    candidates = table.cells[(keys == "") | keys.str.fullmatch(TOTAL)]
+    rows = [row for row, *cells in candidates.itertuples() if any(map(_is_total, cells))]
+    notes = [f"{table.location(row)} is a total, and no image." for row in rows[:1]]
+    return replace(table, cells=table.cells.drop(rows)) if rows else table, notes
+
+
+def _is_total(cell: str) -> bool:
+    return bool(re.fullmatch(TOTAL, cell))
+
+
 def read_text(path: AnyPath) -> str:
     data = _read_bytes(path)
     # The library's own ranking would take some valid UTF-8 for Windows-1252.
@@ -223,7 +236,10 @@ def _find_header(
             best_of_each_sheet.append(min(candidates, key=rank))
     headers = [row for row in best_of_each_sheet if not missing_columns(row.cells)]
     if len(headers) > 1:
-        raise InputError(f"{path}: several sheets list images; keep one, or save each as a file")
+        raise InputError(
+            f"{path}: several sheets list images. Copy their rows into one sheet and delete the "
+            "others, or save each as a file and make it a source of its own."
+        )
     if headers:
         return headers[0]
     cells = best_of_each_sheet[0].cells if best_of_each_sheet else []

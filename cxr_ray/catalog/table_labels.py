@@ -12,6 +12,7 @@ from cxr_ray.catalog import findings
 from cxr_ray.catalog.column_labels import (
     cell_value,
     choose_finding_columns,
+    is_finding_heading,
     read_column_labels,
     read_finding_rows,
 )
@@ -41,7 +42,7 @@ VALUE_HEADINGS = ["present", "is present", "presence", "positive"]
 
 def choose_label_column(columns: TableColumns, source: SourceSettings) -> None:
     """Settle the field `labels`. It is absent if the table has a column for each finding."""
-    has_known_finding = any(map(findings.is_known, columns.table.header))
+    has_known_finding = any(map(is_finding_heading, columns.table.header))
     others = columns.table.columns_named(OTHER_LABEL_HEADINGS)
     if any(FURTHER_LABEL_HEADING.fullmatch(heading_key(x)) for x in columns.table.header):
         # If `label 1` and `label 2` hold 1 and 0, each is a finding, and no list of findings.
@@ -57,7 +58,7 @@ def read_labels(columns: TableColumns, source: SourceSettings) -> pd.Series:
     """A `Reading` for each row of a user's table."""
     table = columns.table
     location = table.header_location
-    known_headings = [heading for heading in table.header if findings.is_known(heading)]
+    known_headings = [heading for heading in table.header if is_finding_heading(heading)]
     choose_label_column(columns, source)
     if "labels" in columns.fields:
         heading = table.header[columns.fields["labels"]]
@@ -99,15 +100,16 @@ def merge_rows(columns: TableColumns, readings: pd.Series, keys: pd.Series) -> p
     merged = readings.to_numpy(copy=True)
     readers = columns.cells("reader").to_numpy()
     add_up, vote = cache(_add_up), cache(_vote)
-    for key, positions in keys[is_repeated].groupby(keys[is_repeated]).indices.items():
+    for positions in keys[is_repeated].groupby(keys[is_repeated]).indices.values():
         by_reader: dict[str, list[Reading]] = {}
         for row in rows[positions]:
             by_reader.setdefault(readers[row], []).append(merged[row])
         if "box" not in columns.fields and any(_contradict(columns, x) for x in by_reader.values()):
             first, *_, last = readings.index[rows[positions]]
             raise InputError(
-                f"{columns.table.location(last)}: {key} is also in row {first}, with other labels. "
-                "Keep one row. For several readers, set `columns: {reader: HEADING}`."
+                f"{columns.table.location(last)}: this image is also in row {first}, with other "
+                "labels. Keep one row. If the rows are of different exams, set `columns: {exam: "
+                "HEADING}`, and for several readers `columns: {reader: HEADING}`."
             )
         result = vote(*(add_up(*own) for own in by_reader.values()))
         for row in rows[positions]:

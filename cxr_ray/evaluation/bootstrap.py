@@ -52,17 +52,15 @@ class Estimate(NamedTuple):
         return cls(float(value), float(np.minimum(low, value)), float(np.maximum(high, value)))
 
 
-def pseudo_counts(
-    runs: Sequence[Predictions], samples: BootstrapSamples, seed: int = 0
-) -> np.ndarray:
-    """What each run adds to the four cells of its 2 × 2 table, in each sample but sample 0.
+def pseudo_counts(samples: BootstrapSamples, seed: int = 0) -> np.ndarray:
+    """What is added to the four cells of a 2 × 2 table, in each sample but sample 0.
 
     If a model finds all 20 positives, it does so in every sample, and the interval would be 100% to
-    100%. A random half of a case in each cell, shared among the folds, gives Jeffreys' interval.
+    100%. A random half of a case in each cell gives Jeffreys' interval.
     """
     counts_4D = np.random.default_rng(seed).gamma(0.5, size=(4, samples.weights_GD.shape[1]))
     counts_4D[:, 0] = 0
-    return counts_4D / len({run.run_id.fold for run in runs})
+    return counts_4D
 
 
 def bootstrap_weights(groups: int, count: int = SAMPLE_COUNT, seed: int = 0) -> np.ndarray:

@@ -63,7 +63,10 @@ class ClassPredictions:
         return self._known_aurocs[key]
 
     def error_rates(self, mask_N: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The false negative rate and the false positive rate, for each run and sample."""
+        """The false negative rate and the false positive rate, in one row with all the samples.
+
+        The folds' counts are pooled, since a small subgroup has few images in any one fold.
+        """
         groups_N, weights_GD = self.samples
         counts = []
         for run in self.runs:
@@ -71,11 +74,12 @@ class ClassPredictions:
             wanted = mask_N[run.rows_N] & (labels >= 0)
             cells = (2 * labels + run.predicted_NC[:, self.column])[wanted]
             counts.append(weighted_counts(cells, 4, groups_N[run.rows_N[wanted]], weights_GD))
-        counts_4RD = np.stack(counts, axis=1).astype(float)
-        has_label_2RD = counts_4RD.reshape(2, 2, *counts_4RD.shape[1:]).any(axis=1)
+        times_tested = len(self.runs) / len({run.run_id.fold for run in self.runs})
+        counts_4D = np.sum(counts, axis=0, dtype=float) / times_tested
+        has_label_41 = counts_4D[:, 0].reshape(2, 2).any(axis=1).repeat(2)[:, None]
         # Two subgroups that are compared need different pseudo-counts.
-        extra_4D = pseudo_counts(self.runs, self.samples, seed=int(np.flatnonzero(mask_N).sum()))
-        tn, fp, fn, tp = counts_4RD + extra_4D[:, None] * has_label_2RD.repeat(2, axis=0)
+        extra_4D = pseudo_counts(self.samples, seed=int(np.flatnonzero(mask_N).sum()))
+        tn, fp, fn, tp = (counts_4D + extra_4D * has_label_41)[:, None]
         return _ratio(fn, fn + tp), _ratio(fp, fp + tn)
 
     def _auroc_of_run(

@@ -13,10 +13,11 @@ from cxr_ray.evaluation.reliability import fit_logistic
 # A class lists this many labels, or this share of them if that is more.
 LISTED_LABELS = 2000
 LISTED_SHARE = 0.1
+FIELDS_TO_FIND_AN_IMAGE = ["patient", "exam", "date"]  # in the hospital's own systems
 
 
 def rank_labels(
-    runs: Sequence[Predictions], image_ids: pd.Series, classes: Sequence[str]
+    runs: Sequence[Predictions], images: pd.DataFrame, classes: Sequence[str]
 ) -> pd.DataFrame:
     """The table of label_review.csv. An image's score is its mean over the repeats and seeds."""
     rows_N = np.concatenate([run.rows_N for run in runs])
@@ -32,12 +33,14 @@ def rank_labels(
         doubt = (table["label"] - probabilities).abs().sort_values(ascending=False, kind="stable")
         table = table.loc[doubt.index[: max(LISTED_LABELS, round(LISTED_SHARE * len(table)))]]
         columns = {
-            "image_id": image_ids.to_numpy(object)[table.index],
+            "image_id": images["image_id"].to_numpy(object)[table.index],
             "class": name,
             "label": table["label"].to_numpy(int),
             "score": table["score"].to_numpy(),
             "rank": np.arange(1, len(table) + 1),
         }
+        for field, values_N in images.filter(FIELDS_TO_FIND_AN_IMAGE).items():
+            columns[field] = values_N.to_numpy(object)[table.index]
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
 

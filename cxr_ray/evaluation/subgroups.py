@@ -105,9 +105,9 @@ def quantile_bands(values: pd.Series, count: int) -> pd.Series:
 
 
 def _figures(model: ClassPredictions, mask_N: np.ndarray, strata_N: np.ndarray) -> np.ndarray:
-    """Each of `FIGURES` in one subgroup, as the mean over the runs, for each sample."""
+    """Each of `FIGURES` in one subgroup, for each sample. The AUROC is the mean over the runs."""
     auroc_RD = model.auroc(np.where(mask_N, strata_N, EXCLUDED))
-    return mean_of_defined(np.array([auroc_RD, *model.error_rates(mask_N)]), axis=1)
+    return np.vstack([mean_of_defined(auroc_RD), *model.error_rates(mask_N)])
 
 
 def _sorted_values(values: pd.Series) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cxr_ray.catalog.task import has_both_labels
 from cxr_ray.evaluation.bootstrap import (
     BootstrapSamples,
     Estimate,
@@ -111,12 +112,12 @@ def _measure(
     runs: Sequence[Predictions], samples: BootstrapSamples, on_run: Callable[[], None]
 ) -> dict[str, np.ndarray]:
     """Each metric's values, by run, class and sample."""
-    pseudo_counts_4D = pseudo_counts(runs, samples)
+    pseudo_counts_C4D = pseudo_counts(samples) / _count_measured_folds(runs)[:, None, None]
 
     def measure_run(run: Predictions) -> np.ndarray:
         by_class = []
-        for labels, scores, predicted in zip(
-            run.labels_NC.T, run.scores_NC.T, run.predicted_NC.T, strict=True
+        for labels, scores, predicted, pseudo_counts_4D in zip(
+            run.labels_NC.T, run.scores_NC.T, run.predicted_NC.T, pseudo_counts_C4D, strict=True
         ):
             known = labels >= 0
             groups = samples.groups_N[run.rows_N[known]]
@@ -134,6 +135,13 @@ def _measure(
     for metric in ONE_LABEL_METRICS:
         by_metric[metric][has_one_label_RCD & has_both_in_some_run_C1] = np.nan
     return by_metric
+
+
+def _count_measured_folds(runs: Sequence[Predictions]) -> np.ndarray:
+    """For each class, how many folds go into its mean, and so share the pseudo-counts."""
+    folds = len({run.run_id.fold for run in runs})
+    shares_C = np.mean([has_both_labels(run.labels_NC) for run in runs], axis=0)
+    return folds * np.where(shares_C > 0, shares_C, 1)
 
 
 def _predictive_values(

@@ -9,7 +9,7 @@ import pandas as pd
 from cxr_ray.evaluation.shortcut_features import PROBES
 from cxr_ray.evaluation.shortcuts import ATTRIBUTE, PROBE_LIMITS, WITHIN_ATTRIBUTE, WORST_SOURCE
 from cxr_ray.report.result_tables import cell
-from cxr_ray.report.tables import DASH, format_share
+from cxr_ray.report.tables import DASH, count_of, format_share
 
 # Each of these is one table, with the checks of audit.csv and the titles of their columns.
 POOLED_CHECKS = {"pooled": "Model", "source": "Source"} | {name: name.title() for name in PROBES}
@@ -41,15 +41,16 @@ def attribute_checks(checks: pd.DataFrame) -> dict[str, str]:
 
 
 def subgroup_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """A subgroup that is too small to judge gets an asterisk."""
+    """A subgroup that is too small to judge gets an asterisk, and no AUROC."""
     rows = rows[rows.groupby("attribute")["subgroup"].transform("size") > 1]
     names = rows["attribute"] + ": " + rows["subgroup"] + np.where(rows["judged"], "", " *")
     table = pd.DataFrame(index=names)
     for title, label in (("Positives", "positive"), ("Negatives", "negative")):
         counts = zip(rows[f"{label}s"], rows[f"{label}_groups"], strict=True)
-        table[title] = [f"{images:,}\n{groups:,} patients" for images, groups in counts]
+        table[title] = [f"{images:,}\n{count_of(groups, 'patient')}" for images, groups in counts]
     table["AUROC"] = list(map(_with_interval, rows["auroc"], rows["auroc_low"], rows["auroc_high"]))
     table["AUROC gap"] = _gaps(rows, "auroc", "{:+.2f}".format)
+    table.loc[~rows["judged"].to_numpy(), ["AUROC", "AUROC gap"]] = DASH
     # Clinicians read sensitivity and specificity, which are 1 less the two rates of subgroups.csv.
     for title, rate in (("Sensitivity", "miss_rate"), ("Specificity", "false_alarm_rate")):
         figures = 1 - rows[[rate, f"{rate}_high", f"{rate}_low"]].to_numpy()

@@ -60,11 +60,11 @@ def _about_the_data(page: "ReportPage") -> list[Item]:
         f"Listed: {describe_size(images)}. Left out: {join_words(reasons) or 'none'}. Used: "
         f"{describe_size(used)}."
     )
+    imputed = " ".join(methods.describe_label_rules(study)) or "Nothing was imputed."
     missing = (
-        f"Nothing was imputed. {unknown_labels:,} labels were unknown, and count as neither "
-        "positive "
-        f"nor negative. Age is unknown for {used['age'].isna().sum():,} images, and sex for "
-        f"{used['sex'].isna().sum():,}."
+        f"{imputed} Among the images used, {unknown_labels:,} labels were unknown, and count as "
+        f"neither positive nor negative. Age is unknown for {used['age'].isna().sum():,} images, "
+        f"and sex for {used['sex'].isna().sum():,}."
     )
     return [
         Item(

@@ -6,6 +6,7 @@ import pandas as pd
 
 from cxr_ray import __version__
 from cxr_ray.catalog.listing import used_images
+from cxr_ray.catalog.readers import READERS
 from cxr_ray.catalog.records import DUPLICATE, NOT_SAMPLED
 from cxr_ray.evaluation.bootstrap import SAMPLE_COUNT
 from cxr_ray.evaluation.shortcuts import MIN_GAIN, PROBE_LIMITS, SITE_LIMIT
@@ -191,15 +192,27 @@ def _describe_data(study: Study, images: pd.DataFrame) -> str:
     if patients and anonymous:
         whose += f", and {anonymous:,} of them without a patient id"
     reasons = images["excluded"].dropna()
+    kind = "binary" if len(study.classes) == 1 else study.task.kind
     text = (
         f"We used {len(used):,} chest radiographs ({sources}) {whose}, for a "
-        f"{study.task.kind} task with {count_of(len(study.classes), 'class')}. Of {len(images):,} "
+        f"{kind} task with {count_of(len(study.classes), 'class')}. Of {len(images):,} "
         f"listed images, {len(reasons):,} were left out, {(reasons == DUPLICATE).sum():,} of them "
         "as duplicates."
     )
     if (reasons == NOT_SAMPLED).any():
         text += " A random subset was drawn by class, so prevalence is not natural."
-    return text
+    return " ".join([text, *describe_label_rules(study)])
+
+
+def describe_label_rules(study: Study) -> list[str]:
+    """A sentence for each source that takes a blank or an uncertain label for a definite one."""
+    sentences = []
+    for name, source in study.sources.items():
+        if (source.blank or READERS[source.kind or name].blank) == "negative":
+            sentences.append(f"In {name}, a blank label counted as negative.")
+        if source.uncertain in ("positive", "negative"):
+            sentences.append(f"In {name}, an uncertain label counted as {source.uncertain}.")
+    return sentences
 
 
 def describe_preprocessing(study: Study) -> str:
@@ -289,7 +302,7 @@ def _probe(study: Study, runs: Sequence[Manifest]) -> list[str]:
     sentences = [
         f"A linear probe was fitted by ridge regression on a frozen {network_name(study)}'s "
         "feature maps at up to four depths, each averaged to a 4 × 4 grid. Its penalty "
-        f"({join_words(penalties)}) was chosen on the validation images."
+        f"was chosen on each run's validation images ({' or '.join(penalties)})."
     ]
     if all(run["probe_saw_validation"] for run in runs):
         sentences.append("After calibration, it was fitted again with those images included.")

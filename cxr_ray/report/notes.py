@@ -39,8 +39,8 @@ def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
     uncropped = sum(tuple(box) == WHOLE_IMAGE for box in used.get("box", ()))
     if uncropped and study.prepare.crop == "lungs":
         notes.append(
-            f"{uncropped:,} of {len(used):,} images are kept whole: their lungs fill the image, or "
-            "were not found with confidence."
+            f"The crop leaves {uncropped:,} of {len(used):,} images whole: the lungs fill the "
+            "image, or were not found with confidence."
         )
     if seen := seen_by_weights(used).sum():
         notes.append(

@@ -39,13 +39,18 @@ def make_overview(
     )
     if study.task.kind == "multiclass":
         question = f"Which one of {names} a frontal chest radiograph shows."
+    trained = (
+        "network"
+        if study.recipe.phases
+        else "network's features were kept fixed, and a linear classifier on them"
+    )
     model = {
-        "training": f"A {network_name(study)} network was trained for this study.",
+        "training": f"A {network_name(study)} {trained} was trained for this study.",
         "models": f"The {network_name(study)} models come unchanged from an earlier study.",
         "file": "The scores come from a file; cxr-ray has not seen the model itself.",
     }[origin]
     sources = join_names([f"“{name}”" for name in study.sources])
-    reference = f"The reference standard is the labels in {sources}."
+    reference = f"The reference standard is the labels that came with {sources}."
     population = "No patient was set aside for a test."
     if len(tested):
         population = f"{_describe_population(study, tested)} {_describe_test(study, used, origin)}"

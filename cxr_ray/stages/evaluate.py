@@ -39,7 +39,7 @@ from cxr_ray.study.layout import PREDICTIONS
 NO_CLEAN_TEST = "no clean test: the weights saw this set"
 EVALUATE = Stage(
     "evaluate",
-    version=4,
+    version=5,
     settings=("task", "split", "evaluation", "audit", "network.trained_on"),
     after=("prepare", "train"),
 )
@@ -107,7 +107,7 @@ def _measure(
         )._asdict()
         tables["operating_points"] = operating_points(runs, classes)
         tables["decision_curve"] = decision_curves(runs, samples, classes, confounded or ())
-        tables["label_review"] = rank_labels(test.runs, prepared.used["image_id"], classes)
+        tables["label_review"] = rank_labels(test.runs, prepared.used, classes)
         if study.split.kind == "site":
             sites = study.split.test
             tables["sites"] = summarise_sites(runs, samples, classes, sites, multiclass, confounded)

@@ -19,9 +19,17 @@ INTRODUCTION = (
 )
 
 
-def write_study(name: str) -> str:
-    """`name` is a ready job, a table or folder of images, or a name for a new study."""
+def write_study(name: str, second_name: str | None = None) -> str:
+    """`name` is a ready job, a table or folder of images, or a name for a new study.
+
+    With `second_name`, the two are a folder of images and its table, in either order.
+    """
     data = Path(name).expanduser()
+    if second_name:
+        table, folder = sorted([data, Path(second_name).expanduser()], key=Path.is_dir)
+        if not (table.is_file() and folder.is_dir()):
+            raise InputError(f"of {name} and {second_name}, one must be a folder and one a table")
+        return _write_guessed_study(table, folder)
     if name and name not in ready_jobs() and not name.endswith(YAML_SUFFIXES) and data.exists():
         return _write_guessed_study(data)
     if re.search(r"\.(csv|tsv|gz|xlsx?|parquet)$", name):
@@ -39,13 +47,13 @@ def write_study(name: str) -> str:
     return f"Wrote {path}, a study of your own table. {next_step}\nThe ready jobs are: {others}."
 
 
-def _write_guessed_study(data: Path) -> str:
+def _write_guessed_study(data: Path, images: Path | None = None) -> str:
     stem = data.resolve().name if data.is_dir() else data.name.partition(".")[0]
     name = re.sub(r"[^\w.-]+", "-", stem).strip(".-") or "study"
     lines = [*_comment(INTRODUCTION, ""), "sources:", f"  {_as_yaml(name)}:"]
     problem = None
     try:
-        guesses = guess_source(data)
+        guesses = guess_source(data, images)
     except IncompleteGuess as incomplete:
         guesses, problem = incomplete.guesses, incomplete
     for guess in guesses:

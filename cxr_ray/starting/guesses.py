@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cxr_ray.catalog.column_labels import cell_value, choose_finding_columns
-from cxr_ray.catalog.columns import TableColumns
+from cxr_ray.catalog.columns import TableColumns, headings_of
 from cxr_ray.catalog.files import IMAGE_SUFFIXES, is_system_file, may_be_an_image, walk_files
+from cxr_ray.catalog.label_table import KEY_COLUMNS
 from cxr_ray.catalog.readers.covidx_table import is_covidx_table
 from cxr_ray.catalog.sources import list_source
 from cxr_ray.catalog.table_files import TABLE_SUFFIXES, read_table
@@ -36,6 +37,8 @@ MAX_VALUES_OF_AN_ATTRIBUTE = 20
 PLACE_HEADING = re.compile(
     r"ward|department|unit|room|location|clinic\b|portable|mobile|vendor", re.I
 )
+# An attribute's values appear in the report, and free text could name a person.
+FREE_TEXT_HEADING = re.compile(r"comment|note|remark|report|impression|history|name", re.I)
 
 
 class Guess(NamedTuple):
@@ -53,9 +56,12 @@ class IncompleteGuess(Exception):
         self.guesses = guesses
 
 
-def guess_source(data: Path) -> list[Guess]:
-    """`data` is a table, or a folder with images and perhaps tables."""
-    folder = data if data.is_dir() else data.parent
+def guess_source(data: Path, images: Path | None = None) -> list[Guess]:
+    """`data` is a table, or a folder with images and perhaps tables.
+
+    `images` is the folder of a table's images, if the user has named it.
+    """
+    folder = images or (data if data.is_dir() else data.parent)
     for kind, marker in MARKER_FILES.items():
         found = next(folder.glob(marker), None)
         if found and data in (folder, found):
@@ -96,7 +102,9 @@ def _guess_files(data: Path, folder: Path) -> Iterator[Guess]:
         yield Guess("kind", "table", "The table has a row for each image.")
         yield Guess("path", Path(main.table.path), "")
         own_folder = folder / main.table.path.name.partition(".")[0]
-        if (
+        if data.is_file() and folder != data.parent:
+            yield Guess("images", folder, "")
+        elif (
             own_folder.is_dir()
             and "path" in main.fields
             and not main.cells("path").str.contains(r"[/\\]").any()
@@ -197,6 +205,7 @@ def _guess_attributes(tables: Sequence[TableColumns], columns: dict[str, str]) -
         for table in tables
         for index, heading in enumerate(table.table.header)
         if heading and index not in table.uses() and heading not in columns.values()
+        if not FREE_TEXT_HEADING.search(heading)
         if 1
         < table.table.cells[index].nunique()
         <= min(MAX_VALUES_OF_AN_ATTRIBUTE, len(table.table.cells) / 4)
@@ -223,7 +232,13 @@ def _tables_in(folder: Path) -> list[TableColumns]:
 
 
 def _open(path: Path) -> TableColumns:
-    return TableColumns(read_table(path, {}), {})
+    """Of a workbook's sheets, this takes the one that can be joined to images."""
+    keys = [heading for field in KEY_COLUMNS for heading in headings_of(field, {})]
+    try:
+        table = read_table(path, {"path": keys})
+    except InputError:  # Its headings may all be unusual ones.
+        table = read_table(path, {})
+    return TableColumns(table, {})
 
 
 def _has_labels(table: TableColumns) -> bool:

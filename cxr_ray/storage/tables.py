@@ -52,6 +52,8 @@ def to_csv(table: pd.DataFrame) -> bytes:
 def require_replaceable_csv(out: str, last_columns: Sequence[str]) -> None:
     """Check `--out` before the work. It may replace an earlier result, but never other tables."""
     path = as_path(absolute(out))
+    if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        raise InputError(f"--out {out}: the table is written as CSV, so end its name in .csv")
     try:
         Folder(str(path.parent)).create()
         is_writable = is_remote(path) or os.access(path if path.exists() else path.parent, os.W_OK)

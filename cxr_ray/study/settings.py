@@ -270,7 +270,10 @@ class EvaluationSettings(Section):
         names = [name for rule in rules if isinstance(rule, dict) for name in rule]
         has_rule_for_all = any(not isinstance(rule, dict) for rule in rules)
         if len(set(names)) < len(names) or (has_rule_for_all and len(rules) > 1):
-            raise ValueError("give a class only one of sensitivity, specificity and threshold")
+            raise ValueError(
+                "give a class only one of sensitivity, specificity and threshold. To drop one on "
+                "the command line, write `--set evaluation.sensitivity=null`"
+            )
         return self
 
     @property

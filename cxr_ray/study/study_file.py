@@ -165,6 +165,10 @@ def _validate(values: dict[str, Any], name: str, locations: dict[KeyPath, str]) 
             cause = prefix + problem["msg"].removeprefix("Value error, ")
         case "model_type" | "dict_type":
             cause = f"{prefix}give settings here, as {{key: value}}, not {problem['input']!r}"
+        case "less_than" if problem["ctx"]["lt"] == 1:
+            cause = (
+                f"{prefix}give a share less than 1, such as 0.9 for 90%, not {problem['input']!r}"
+            )
         case _:
             cause = f"{prefix}{problem['msg']}, not {problem['input']!r}"
     raise InputError(f"{location}: {cause}")

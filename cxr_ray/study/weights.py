@@ -103,3 +103,4 @@ def _download_torchxrayvision(name: str) -> Path:
 
 if __name__ == "__main__":
     read_weights(NetworkSettings().weights)
+    print(f"The weights {NetworkSettings().weights} are on this machine.")

@@ -38,6 +38,7 @@ class Reader(NamedTuple):
     options: tuple[str, ...] = ()  # the settings that only some readers take
     reads_headers: bool = False  # DICOM headers add to what the reader says.
     has_true_dates: bool = True  # Some publishers shift each patient's dates to hide them.
+    blank: str = "unknown"  # what a blank label means, unless the source says otherwise
 
 
 USER_KINDS = ("table", "folders", "dicom")  # Each of the other kinds is one published data set.
@@ -58,9 +59,21 @@ READERS = {
     ),
     "dicom": Reader(folders.read, options=("label", *USER_OPTIONS), reads_headers=True),
     "nih": Reader(nih.read, options=PUBLISHED_OPTIONS),
-    "chexpert": Reader(chexpert.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS),
-    "mimic": Reader(mimic.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS, has_true_dates=False),
-    "brax": Reader(brax.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS, has_true_dates=False),
+    "chexpert": Reader(
+        chexpert.read, options=PUBLISHED_OPTIONS + LABEL_OPTIONS, blank=chexpert.LAYOUT.blank
+    ),
+    "mimic": Reader(
+        mimic.read,
+        options=PUBLISHED_OPTIONS + LABEL_OPTIONS,
+        has_true_dates=False,
+        blank=mimic.LABELS.blank,
+    ),
+    "brax": Reader(
+        brax.read,
+        options=PUBLISHED_OPTIONS + LABEL_OPTIONS,
+        has_true_dates=False,
+        blank=brax.LAYOUT.blank,
+    ),
     "padchest": Reader(padchest.read, options=PUBLISHED_OPTIONS),
     "vindr": Reader(vindr.read, options=PUBLISHED_OPTIONS),
     "covidx": Reader(covidx.read, REPUBLISHER, options=("images",)),

@@ -1,7 +1,5 @@
 """A table with a row for each image: a user's own, or that of a published set."""
 
-import re
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,7 +10,7 @@ from cxr_ray.catalog.image_paths import find_images
 from cxr_ray.catalog.label_table import set_readings
 from cxr_ray.catalog.readers.covidx_table import is_covidx_table, read_covidx_table
 from cxr_ray.catalog.source_listing import SourceListing, with_all_fields
-from cxr_ray.catalog.table_files import read_table
+from cxr_ray.catalog.table_files import read_table, without_totals
 from cxr_ray.catalog.table_labels import merge_rows, read_labels
 from cxr_ray.catalog.unused_ids import find_patient
 from cxr_ray.errors import InputError
@@ -20,7 +18,6 @@ from cxr_ray.storage.paths import AnyPath, as_path
 from cxr_ray.study.source_settings import SourceSettings
 
 PATIENT_FOLDER = r"(?:^|/)(patient[_-]?\d+|sub-\w+)/"  # as in CheXpert and in BIDS
-SUMMARY_ROW = re.compile(r"(grand )?totals?:?|sum:?|count:?", re.IGNORECASE)
 
 
 def read(source: SourceSettings) -> SourceListing:
@@ -55,9 +52,8 @@ def open_table(source: SourceSettings) -> TableColumns:
     if "path" not in columns.fields:
         raise InputError(f"{table.header_location}: the table needs a column `path`")
 
-    if (is_summary := columns.cells("path").map(SUMMARY_ROW.fullmatch).notna()).any():
-        columns.table = replace(table, cells=table.cells[~is_summary])
-        columns.notes.append(f"{table.location(is_summary.idxmax())} is a total, and no image.")
+    columns.table, totals = without_totals(table, columns.cells("path"))
+    columns.notes += totals
     return columns
 
 
