@@ -24,6 +24,7 @@ from cxr_ray.study.network_settings import BUILT_IN_NETWORKS
 from cxr_ray.study.search_space import read_search_space
 from cxr_ray.study.settings import SelectSettings, Study
 
+FOLDER_KINDS = ("folders", "dicom", "kermany")
 PROVISIONAL = "`run` may leave out some more: copies, unreadable files and other views."
 
 EXPECTED_INTERVALS = (
@@ -102,6 +103,12 @@ def _notes(catalog: Catalog) -> list[str]:
     notes = catalog.notes
     if unused := [x for x in positive_findings(images) if x not in (*study.classes, NORMAL)]:
         notes.append(f"Findings that are not classes of this study: {', '.join(unused)}.")
+    has_folders = any(source.kind in FOLDER_KINDS for source in study.sources.values())
+    if study.split.kind == "folds" and has_folders and (images["given_role"] == "test").any():
+        notes.append(
+            "The study cross-validates, so it trains on the images in test/ too. To follow the "
+            "folders' own split, set `split: {kind: given}`."
+        )
     return notes + data_notes(study, images)
 
 

@@ -13,7 +13,7 @@ from cxr_ray.errors import InputError
 from cxr_ray.finished.models import find_models
 from cxr_ray.finished.result import Result
 from cxr_ray.migration import Migration
-from cxr_ray.report.cautions import cautions, seen_set_cautions
+from cxr_ray.report.cautions import cautions, population_cautions, seen_set_cautions
 from cxr_ray.report.terminal import Terminal
 from cxr_ray.stages import catalog, given_scores, report, score_source
 from cxr_ray.stages.evaluate import evaluate_predictions
@@ -72,7 +72,8 @@ def run(
             runs = train(context, prepared, folds)
             evaluation = evaluate_predictions(context, prepared)
             seen = [] if evaluation.metrics.empty else seen_set_cautions(settings, prepared.used)
-            store_cautions(context, runs, [*seen, *cautions(evaluation.audit)])
+            for_models = [*seen, *population_cautions(settings), *cautions(evaluation.audit)]
+            store_cautions(context, runs, for_models)
             source = score_source.from_training(context, prepared, folds, runs)
             report.write_report(context, prepared, evaluation, source)
         track(settings, folder, evaluation)

@@ -168,3 +168,11 @@ def test_shared_stages_give_the_same_logits_as_the_whole_network(stages):
         found = model(model.prepare_inputs(images)).logits_BC
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
     assert (expected[0] - expected[1]).abs().max() > 2e-3
+
+
+def test_a_few_validation_images_that_are_all_right_do_not_make_the_probe_certain():
+    train, val = planted(200, strength=3), planted(16, seed=1, strength=3)
+    probe, _ = choose_probe(Multilabel(), train, val, CPU.device)
+    logits = probe(torch.tensor(val.inputs))
+    assert ((logits > 0) == (val.targets.labels_NC == 1)).all()
+    assert logits.abs().max() < 15

@@ -100,14 +100,15 @@ def merge_rows(columns: TableColumns, readings: pd.Series, keys: pd.Series) -> p
     merged = readings.to_numpy(copy=True)
     readers = columns.cells("reader").to_numpy()
     add_up, vote = cache(_add_up), cache(_vote)
-    for positions in keys[is_repeated].groupby(keys[is_repeated]).indices.values():
+    for key, positions in keys[is_repeated].groupby(keys[is_repeated]).indices.items():
         by_reader: dict[str, list[Reading]] = {}
         for row in rows[positions]:
             by_reader.setdefault(readers[row], []).append(merged[row])
         if "box" not in columns.fields and any(_contradict(columns, x) for x in by_reader.values()):
             first, *_, last = readings.index[rows[positions]]
+            what = key if "path" in columns.fields else "this exam or patient"
             raise InputError(
-                f"{columns.table.location(last)}: this image is also in row {first}, with other "
+                f"{columns.table.location(last)}: {what} is also in row {first}, with other "
                 "labels. Keep one row. If the rows are of different exams, set `columns: {exam: "
                 "HEADING}`, and for several readers `columns: {reader: HEADING}`."
             )

@@ -45,8 +45,19 @@ def choose_classes(images: pd.DataFrame, task: TaskSettings) -> tuple[str, ...]:
     candidates = [name for name in findings if name != NORMAL or task.kind == "multiclass"]
     labels_NC = label_matrix(images[images["excluded"].isna()], candidates)
     learnable = tuple(compress(candidates, has_both_labels(labels_NC)))
+    if task.kind == "multiclass" and _has_a_cause_for_every_pneumonia(images, learnable):
+        learnable = tuple(name for name in learnable if name != PNEUMONIA)
     # If nothing can be learned, any class will do: `require_learnable` then explains why.
     return learnable or findings[:1] or (NORMAL,)
+
+
+def _has_a_cause_for_every_pneumonia(images: pd.DataFrame, classes: Sequence[str]) -> bool:
+    """Among exclusive classes, each image then counts for its cause, and none for Pneumonia."""
+    causes = PNEUMONIAS.intersection(classes)
+    usable_labels = set(images.loc[images["excluded"].isna(), "labels"])
+    return bool(causes) and all(
+        x.positive & causes for x in usable_labels if PNEUMONIA in x.positive
+    )
 
 
 def exclude_outside_task(images: pd.DataFrame, task: TaskSettings) -> pd.DataFrame:
@@ -71,6 +82,13 @@ def require_learnable(images: pd.DataFrame, task: TaskSettings) -> None:
     classes = task.classes or ()
     if task.kind == "multiclass" and len(classes) < 2:
         raise InputError("task.kind: multiclass needs at least two classes in task.classes")
+    is_exclusive = task.kind == "multiclass" and PNEUMONIA in classes
+    if is_exclusive and _has_a_cause_for_every_pneumonia(images, classes):
+        raise InputError(
+            "task.classes: in a multiclass task each pneumonia counts for its cause, so no image "
+            "is "
+            "left to learn Pneumonia from. List either Pneumonia or its causes."
+        )
     labels_NC = label_matrix(images[images["excluded"].isna()], classes)
     for name, labels_N in zip(classes, labels_NC.T, strict=True):
         if 1 not in labels_N:

@@ -15,6 +15,7 @@ from cxr_ray.study.source_settings import SourceSettings
 MIN_PATIENTS = 8
 MAX_IMAGES_PER_PATIENT = 20  # on average. A column with fewer values is a ward or a scanner.
 MIN_SHARE_REPEATED = 0.05
+MAX_SHARE_OF_ONE_PATIENT = 0.1
 # Values that repeat for other reasons: dates, times, and numbers with a fraction.
 NOT_AN_ID = re.compile(
     r"(19|20)\d\d(0\d|1[0-2])[0-3]\d|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*|\d+:\d+.*|-?\d+[.,]\d*[1-9]\d*"
@@ -64,6 +65,7 @@ def refuse_ids_in_columns(columns: TableColumns) -> None:
 
 def repeated_id_pattern(names: Collection[str]) -> str | None:
     """A `patient_pattern` whose matches in these file names repeat like patient ids."""
+    largest_patients = {}
     for pattern in NAME_PATTERNS:
         ids = [find_patient(name, pattern) or "" for name in names]
         # Each class's folder may count its files from 1.
@@ -73,8 +75,10 @@ def repeated_id_pattern(names: Collection[str]) -> str | None:
         if not repeats_a_file_name and _look_like_ids(
             [x for x in ids if not NOT_AN_ID.fullmatch(x)], len(names)
         ):
-            return pattern
-    return None
+            largest_patients[pattern] = max(Counter(filter(None, ids)).values())
+    # A start that many names share, as in NORMAL2-IM-0001-0001, is no patient.
+    limit = max(MAX_SHARE_OF_ONE_PATIENT * len(names), MIN_PATIENTS)
+    return min(largest_patients, key=lambda x: largest_patients[x] > limit, default=None)
 
 
 def refuse_ids_in_names(source: SourceSettings, names: Collection[str]) -> None:

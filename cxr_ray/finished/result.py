@@ -59,7 +59,7 @@ class Result:
 
     @cached_property
     def plots(self) -> dict[str, Plot]:
-        """The report's plots, by names such as `roc-Effusion`."""
+        """The report's plots, by names such as `roc-Effusion`. Each has its SVG text as `svg`."""
         files = [file for file in self._files_of("report") if file.startswith(layout.FIGURES)]
         return {
             PurePath(file).stem: Plot((self.folder / file).read_bytes().decode()) for file in files

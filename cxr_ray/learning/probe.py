@@ -1,5 +1,6 @@
 """A linear probe: a classifier on a frozen network's grid features, fitted without epochs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from cxr_ray.learning.validation import validation_loss
 DEFAULT_PENALTY = 10.0
 PENALTIES = (DEFAULT_PENALTY, 3.0, 30.0, 1.0, 0.3)  # In a tie, the earlier one wins.
 SCALES = [2 ** (power / 4) for power in range(-8, 17)]
+# Without this prior, a few validation images that are all ranked right would get the highest scale.
+LOG_SCALE_PRIOR_SD = 0.7
 SHIFTING_STEPS = 10  # for each scale, starting from the last scale's shift
 # The prevalence that a probe should predict is the validation images', with this many more
 # positives at the training images' rate. A rare class so follows the training images.
@@ -68,6 +71,8 @@ def choose_probe(
     wanted_C = ((labels_NC == 1).sum(dim=0) + PRIOR_POSITIVES) / counts_C
     is_known_NC |= ~is_known_NC.any(dim=0)  # A class without labels is matched on all the images.
 
+    term_count = criterion.term_count(val.targets.labels_NC).item()
+
     def best_scale(changes_NC: Tensor) -> tuple[float, Tensor]:
         shift_C = torch.zeros_like(prior_logits_C)
         tried = []
@@ -77,7 +82,8 @@ def choose_probe(
                 scores_NC = criterion.to_probabilities(logits_NC + shift_C) * is_known_NC
                 mean_C = (scores_NC.sum(dim=0) / is_known_NC.sum(dim=0)).clamp(1e-6, 1 - 1e-6)
                 shift_C = shift_C + criterion.to_logits(wanted_C) - criterion.to_logits(mean_C)
-            tried.append((criterion.loss(logits_NC + shift_C, val.targets).item(), scale, shift_C))
+            loss = term_count * criterion.loss(logits_NC + shift_C, val.targets).item()
+            tried.append((loss + (math.log(scale) / LOG_SCALE_PRIOR_SD) ** 2 / 2, scale, shift_C))
         return min(tried)[1:]
 
     candidates = []

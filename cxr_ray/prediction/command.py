@@ -39,4 +39,6 @@ def predict(
             f"{len(errors):,} files cannot be read, and have only an `error`. "
             f"The first is {errors[0]}."
         )
+    if heat_maps:
+        terminal.print(f"Heat maps, which do not locate a lesion: {heat_maps}")
     terminal.print(f"Predictions, for research and not for diagnosis: {out}")

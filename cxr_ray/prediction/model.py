@@ -21,7 +21,7 @@ from cxr_ray.finished import batches
 from cxr_ray.finished.models import TrainedModels, find_models, stored_preprocessing
 from cxr_ray.gpus import find_nvidia_problem
 from cxr_ray.imaging.decode import decode
-from cxr_ray.imaging.heat_maps import overlay, to_image_size
+from cxr_ray.imaging.heat_maps import MIN_SIZE_FOR_HEAT_MAPS, overlay, to_image_size, with_caption
 from cxr_ray.imaging.scaling import shrink
 from cxr_ray.prediction import inputs
 from cxr_ray.prediction.inputs import ImageInput
@@ -244,6 +244,12 @@ class Model:
         ]
         for column in columns:
             coloured = overlay(image, to_image_size(heat_CHW[column], result["box"], image.shape))
+            # Every map is scaled to the same peak, however unlikely its class is.
+            decision = "predicted" if answer.called else "not predicted"
+            caption = f"Probability {result['scores'][column]:.2f}, {decision}"
+            if self._models.metadata[0]["size"] < MIN_SIZE_FOR_HEAT_MAPS:
+                caption += ". Too coarse to read."
+            coloured = with_caption(coloured, caption)
             image_name = f"{result['row'] + 1:06}-{_safe_name(Path(file.name).stem)}"
             name = f"{image_name}-{column + 1}-{_safe_name(self.classes[column])}.png"
             Folder(absolute(folder)).write(name, cv2.imencode(".png", coloured)[1].tobytes())

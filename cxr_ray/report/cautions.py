@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from cxr_ray.catalog.readers import READERS
 from cxr_ray.catalog.seen_sets import sets_seen_by_weights
 from cxr_ray.evaluation.audit import MARK, MARK_BOX, SPLIT_BY_IMAGE, AuditTables
 from cxr_ray.evaluation.class_predictions import MIN_GROUPS
@@ -55,9 +56,16 @@ def cautions(audit: AuditTables | None) -> list[str]:
     ]
     classes = sort_classes(audit)
     if classes.behind:
+        not_beaten = {
+            rival
+            for name, checks in checks_by_class(audit)
+            if name in classes.behind
+            for rival in unbeaten(checks["ci_low"].to_dict())
+        }
+        rivals = " or ".join(words for name, words in PROBE_NAMES.items() if name in not_beaten)
         sentences.append(
-            f"For {join_names(classes.behind)}, the model is not clearly better than what the "
-            "border, the metadata, the technical statistics or a mark give without the lungs."
+            f"For {join_names(classes.behind)}, the model is not clearly better than "
+            + (f"what is known without the lungs from {rivals}." if rivals else "guessing.")
         )
     if classes.untested:
         sentences.append(
@@ -73,6 +81,16 @@ def seen_set_cautions(study: Study, used: pd.DataFrame) -> list[str]:
         return [
             f"This is no clean test: the starting weights were trained on {join_words(seen)}, "
             "which the test images come from, so the figures may be too high."
+        ]
+    return []
+
+
+def population_cautions(study: Study) -> list[str]:
+    """A caution if all the sources are published sets of one narrow kind of patient."""
+    populations = {READERS[x.kind or name].population for name, x in study.sources.items()}
+    if len(populations) == 1 and (population := populations.pop()):
+        return [
+            f"All the images are of {population}. The figures say nothing about other patients."
         ]
     return []
 
@@ -118,7 +136,8 @@ def _consequence(checks: pd.DataFrame) -> str:
     elif math.isnan(within["value"]):
         subject = "source" if is_only_by_source else "set of images that is free of this shortcut"
         text = (
-            f"No {subject} has {MIN_GROUPS} test patients with it and {MIN_GROUPS} without, so "
+            f"No {subject} has {MIN_GROUPS} test patients with the finding and {MIN_GROUPS} "
+            "without, so "
             "the model is not shown to use the lungs."
         )
     elif within["beats_probes"]:

@@ -13,6 +13,7 @@ from cxr_ray.cohort.cohort import Cohort, Role
 from cxr_ray.cohort.splits import Fold
 from cxr_ray.evaluation.thresholds import cases_needed_for
 from cxr_ray.imaging.scaling import WHOLE_IMAGE
+from cxr_ray.report.cautions import population_cautions
 from cxr_ray.report.methods import describe_threshold
 from cxr_ray.report.tables import count_of, format_share, join_names
 from cxr_ray.study.public_weights import known_sets
@@ -22,7 +23,7 @@ from cxr_ray.study.settings import Study
 def data_notes(study: Study, images: pd.DataFrame) -> list[str]:
     """`images` may not be prepared yet, and then lacks the columns `disputed` and `box`."""
     used = used_images(images)
-    notes = []
+    notes = population_cautions(study)
     if anonymous := used["patient"].isna().sum():
         notes.append(
             f"{anonymous:,} of {len(used):,} images have no patient id. Each stands alone in the "

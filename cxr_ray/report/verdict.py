@@ -84,7 +84,11 @@ def _performance(metrics: pd.DataFrame) -> list[str]:
     mean = auroc.loc[MEAN]
     classes = auroc.drop(MEAN)
     if not mean["classes"]:
-        return ["No AUROC can be given: the audit withholds it, or the test set lacks a label."]
+        if classes["note"].astype("str").str.contains("confounded").any():
+            return [
+                "No AUROC can be given, since the audit finds that a shortcut could explain it."
+            ]
+        return ["No AUROC can be given, since the test set lacks positives or negatives."]
     counted = classes["mean"].count()
     figure = with_interval(mean["mean"], mean).replace("(", "(95% interval ")
     share = "the" if counted == len(classes) else f"{counted} of the"

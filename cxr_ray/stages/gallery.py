@@ -14,7 +14,7 @@ from cxr_ray.cohort.similarity import nearest_rows
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.results import Evaluation
 from cxr_ray.finished.models import open_models
-from cxr_ray.imaging.heat_maps import overlay, to_image_size
+from cxr_ray.imaging.heat_maps import MIN_SIZE_FOR_HEAT_MAPS, overlay, to_image_size
 from cxr_ray.imaging.scaling import WHOLE_IMAGE, shrink, to_square
 from cxr_ray.report.page import TILE_SIZE, Gallery, Tile, TileRow
 from cxr_ray.stages.preparing.stage import PreparedImages
@@ -31,7 +31,7 @@ MARK_EXAMPLES = 3
 MAX_DUPLICATES = 200
 DOUBTFUL_LABELS = 6
 REVIEW_TILE_SIZE = 400
-MIN_SIZE_FOR_HEAT_MAPS = 128  # Below it, DenseNet's last feature maps have at most 3 × 3 cells.
+
 OUTCOMES = {"Found": (1, True), "Missed": (1, False), "False alarm": (0, True)}  # label, prediction
 LABEL_NAMES = {1: "positive", 0: "negative", -1: "unknown"}
 OUTLINE_COLOUR = (0, 200, 255)

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import textwrap
+from difflib import get_close_matches
 from pathlib import Path
 
 import yaml
@@ -34,6 +35,14 @@ def write_study(name: str, second_name: str | None = None) -> str:
         return _write_guessed_study(data)
     if re.search(r"\.(csv|tsv|gz|xlsx?|parquet)$", name):
         raise InputError(f"{name} does not exist")
+    folders = [x.name for x in data.parent.glob("*/")] if name not in ready_jobs() else []
+    if not name.endswith(YAML_SUFFIXES) and (
+        similar := get_close_matches(data.name, folders, 1, 0.85)
+    ):
+        raise InputError(
+            f"{name} does not exist, but {data.parent / similar[0]} does. For a blank study, give "
+            f"{name}.yaml."
+        )
 
     path = Path(name if name.endswith(YAML_SUFFIXES) else f"{name}.yaml").expanduser()
     if not re.search(r"\w", path.name.rpartition(".")[0]):
@@ -66,7 +75,7 @@ def _write_guessed_study(data: Path, images: Path | None = None) -> str:
 
 
 def _setting_lines(guess: Guess) -> list[str]:
-    indent = " " * 4
+    indent = " " * 4 if guess.is_of_the_source else ""
     value = guess.value
     if isinstance(value, Path):  # The study file is written to the working folder.
         relative = os.path.relpath(value)

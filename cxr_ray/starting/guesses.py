@@ -46,6 +46,23 @@ class Guess(NamedTuple):
     value: Any
     reason: str
     is_active: bool = True  # Otherwise it is written as a comment.
+    is_of_the_source: bool = True  # Otherwise it is a section of the study.
+
+
+ONLY_PNEUMONIA = Guess(
+    "task",
+    {"classes": ["Pneumonia"]},
+    "Without this line, the bacterial and viral causes that the file names give are classes too.",
+    is_of_the_source=False,
+)
+OWN_SPLIT = Guess(
+    "split",
+    {"kind": "given"},
+    "The study cross-validates, and so trains on the images in test/ too. To train on train/ and "
+    "test on test/, remove the # from the next line.",
+    is_active=False,
+    is_of_the_source=False,
+)
 
 
 class IncompleteGuess(Exception):
@@ -61,12 +78,14 @@ def guess_source(data: Path, images: Path | None = None) -> list[Guess]:
 
     `images` is the folder of a table's images, if the user has named it.
     """
+    data = _inside_wrappers(data)
     folder = images or (data if data.is_dir() else data.parent)
     for kind, marker in MARKER_FILES.items():
         found = next(folder.glob(marker), None)
         if found and data in (folder, found):
             reason = f"It has {found.relative_to(folder)}, as that published set does."
-            return [Guess("kind", kind, reason), Guess("path", data, "")]
+            more = [ONLY_PNEUMONIA, OWN_SPLIT] if kind == "kermany" else []
+            return [Guess("kind", kind, reason), Guess("path", data, ""), *more]
     if data.is_file() and is_covidx_table(data):
         return [Guess("kind", "covidx", "Its lines are like COVIDx's."), Guess("path", data, "")]
 
@@ -76,6 +95,14 @@ def guess_source(data: Path, images: Path | None = None) -> list[Guess]:
     except InputError as error:
         raise IncompleteGuess(guesses, error) from None
     return [guess for guess in guesses if guess.setting != "columns"] + details
+
+
+def _inside_wrappers(data: Path) -> Path:
+    """An unpacked download often holds nothing but one folder, which has the folders of images."""
+    entries = [x for x in data.iterdir() if not is_system_file(x.name)] if data.is_dir() else []
+    if len(entries) == 1 and entries[0].is_dir() and any(x.is_dir() for x in entries[0].iterdir()):
+        return _inside_wrappers(entries[0])
+    return data
 
 
 def _guess_files(data: Path, folder: Path) -> Iterator[Guess]:
@@ -166,7 +193,7 @@ def _guess_from_listing(guesses: list[Guess]) -> list[Guess]:
             doubt = "No patient id was found, so the split is by image. A file's name may hold one."
             more.append(Guess("patient_pattern", r"(P\d+)", doubt, is_active=False))
     if not tables:
-        return more
+        return more + ([OWN_SPLIT] if (images["given_role"] == "test").any() else [])
     return [
         Guess("columns", columns, reason),
         *more,

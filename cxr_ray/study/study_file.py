@@ -82,6 +82,10 @@ def _read_bytes(path: AnyPath) -> bytes:
                     f"{path}: over 1 MB, so not a study file; list tables in `sources`"
                 )
             return start + file.read()
+    except IsADirectoryError:
+        raise InputError(
+            f"{path} is a folder, and no study file. `cxr-ray init FOLDER` writes one for images."
+        ) from None
     except OSError as error:
         raise InputError(f"{path}: cannot read the study file: {os_error_text(error)}") from None
 
@@ -165,6 +169,8 @@ def _validate(values: dict[str, Any], name: str, locations: dict[KeyPath, str]) 
             cause = prefix + problem["msg"].removeprefix("Value error, ")
         case "model_type" | "dict_type":
             cause = f"{prefix}give settings here, as {{key: value}}, not {problem['input']!r}"
+        case "literal_error" if keys == ("task", "kind"):
+            cause = f"{prefix}{problem['msg']}. For a single finding, set only task.classes"
         case "less_than" if problem["ctx"]["lt"] == 1:
             cause = (
                 f"{prefix}give a share less than 1, such as 0.9 for 90%, not {problem['input']!r}"
@@ -177,6 +183,7 @@ def _validate(values: dict[str, Any], name: str, locations: dict[KeyPath, str]) 
 def _closest_setting(keys: KeyPath) -> str:
     """The same key in another section if there is one, or else the most similar in this one."""
     *parents, key = keys
+    key = {"lr": "learning_rate"}.get(key, key)
     if keys[0] == "sources" and len(keys) > 3:  # The key is inside a source's `filter`.
         section = FilterRule if len(keys) == 5 else NumberRange
         return ".".join([*parents, closest_match(key, section.model_fields)])

@@ -38,6 +38,7 @@ class Reader(NamedTuple):
     options: tuple[str, ...] = ()  # the settings that only some readers take
     reads_headers: bool = False  # DICOM headers add to what the reader says.
     has_true_dates: bool = True  # Some publishers shift each patient's dates to hide them.
+    population: str | None = None  # who its patients are, if a model will not hold for others
     blank: str = "unknown"  # what a blank label means, unless the source says otherwise
 
 
@@ -87,5 +88,5 @@ READERS = {
     "rsna": Reader(rsna.read, REPUBLISHER, site="nih", options=("images",), reads_headers=True),
     "montgomery": Reader(nlm.read),
     "shenzhen": Reader(nlm.read),
-    "kermany": Reader(kermany.read),
+    "kermany": Reader(kermany.read, population="children aged 1 to 5 from one hospital"),
 }

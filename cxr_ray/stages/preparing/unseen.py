@@ -76,7 +76,8 @@ def _has_seen_patient_id(
         if are_shared is None and matches.any():
             raise InputError(
                 f"{matches.sum():,} images of the source {name} have a patient id that the models "
-                f"saw in their source {old_name}. {ASK_WHETHER_SHARED}"
+                f"saw in their source {old_name}, such as {images['patient'][matches].iloc[0]}. "
+                f"{ASK_WHETHER_SHARED}"
             )
         if are_shared:
             has_seen_id |= matches
