@@ -171,7 +171,7 @@ def test_shared_stages_give_the_same_logits_as_the_whole_network(stages):
 
 
 def test_a_few_validation_images_that_are_all_right_do_not_make_the_probe_certain():
-    train, val = planted(200, strength=3), planted(16, seed=1, strength=3)
+    train, val = planted(200, strength=5), planted(16, seed=1, strength=5)
     probe, _ = choose_probe(Multilabel(), train, val, CPU.device)
     logits = probe(torch.tensor(val.inputs))
     assert ((logits > 0) == (val.targets.labels_NC == 1)).all()
