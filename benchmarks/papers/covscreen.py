@@ -28,6 +28,7 @@ EXPERIMENTS = (
 )
 # About a hundredth of the paper's steps, so a hundred times its rate.
 SCALED = ["train.size=96", "train.epochs=3", "train.learning_rate=1e-4", "task.most_per_class=200"]
+SCALED += ["split.folds=3", "report.images=false"]
 
 
 def main(data: str, runs: str, table: str) -> None:

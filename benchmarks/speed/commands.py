@@ -3,13 +3,12 @@
     python -m benchmarks.speed.commands PHANTOMS runs/commands --out results/commands.csv
 
 PHANTOMS is from `benchmarks.speed.phantom_nih`. As in `benchmarks.speed.scale`, a tiny network
-stands in for DenseNet, so that each time is what cxr-ray adds to the arithmetic. With `--sizes` and
-`--interfaces`, only those rows of the table are replaced.
+stands in for DenseNet, so that each time is what cxr-ray adds to the arithmetic. The interfaces
+share one store, which the first `prepare` fills, and each gives `evaluate` new patients.
 """
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -27,6 +26,7 @@ from tests.servers import RAY, RayNodes
 
 SIZES = (500, 50_000)
 INTERFACES = ("shell", "python", "job")
+COLUMNS = ["images", "interface", "command", "seconds"]
 SEARCH = "tune={trials: 20, finalists: 0, space: {select.budget: {low: 10, high: 1000}}}"
 
 
@@ -53,10 +53,15 @@ def write_scores(run: Path, file: Path) -> None:
 
 
 def steps(own: Path, other: Path, work: Path) -> Iterator[Step]:
-    """Each step may use what the earlier ones have made. The store starts empty."""
+    """Each step may use what the earlier ones have made."""
 
     def study_step(name: str, verb: str, out: str, *first: Path, images=own, change=()) -> Step:
-        settings = [f"sources.nih.path={images}", f"store={work}/store", "split.repeats=1", *change]
+        settings = [
+            f"sources.nih.path={images}",
+            f"store={work.parent}/store",
+            "split.repeats=1",
+            *change,
+        ]
         options = [word for setting in settings for word in ("--set", setting)]
         until = {"until": verb} if verb in ("prepare", "select") else {}
         function = cxr_ray.run if until else getattr(cxr_ray, verb)
@@ -70,7 +75,9 @@ def steps(own: Path, other: Path, work: Path) -> Iterator[Step]:
     yield Step("init", ["init", own], uses_the_cluster=False)
     check = ["check", STUDY, "--set", f"sources.nih.path={own}"]
     yield Step("check", check, uses_the_cluster=False)
-    yield study_step("prepare", "prepare", "run")
+    if not (work.parent / "store").exists():
+        yield study_step("prepare, with an empty store", "prepare", "first")
+    yield study_step("prepare, with a filled store", "prepare", "run")
     yield study_step("select, after that", "select", "run")
     yield study_step("run, after that", "run", "run")
     yield study_step("run, when finished", "run", "run")
@@ -137,20 +144,18 @@ def main() -> None:
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
     given = parser.parse_args()
     table = pd.read_csv(next(given.phantoms.glob("Data_Entry*.csv")))
-    rows = pd.read_csv(given.out).to_numpy().tolist() if given.out.exists() else []
+    rows = []
     for size in given.sizes:
         work = given.work / str(size)
         own = link_images(given.phantoms, table[:size], work / "own")
-        # `evaluate` meets a fifth as many images, of other patients.
-        other = link_images(given.phantoms, table[-size // 5 :], work / "other")
-        for interface in given.interfaces:
+        count = max(100, size // 15)
+        for number, interface in enumerate(given.interfaces):
+            others = table[-(number + 1) * count :][:count]
+            other = link_images(given.phantoms, others, work / f"other-{interface}")
             for name, took in time_steps(own, other, work / interface, interface):
                 rows.append([size, interface, name, round(took, 1)])
                 print(*rows[-1], flush=True)
-                results = pd.DataFrame(rows, columns=["images", "interface", "command", "seconds"])
-                latest = results.drop_duplicates(["images", "interface", "command"], keep="last")
-                latest.to_csv(given.out, index=False)
-            shutil.rmtree(work / interface / "store")
+                pd.DataFrame(rows, columns=COLUMNS).to_csv(given.out, index=False)
 
 
 if __name__ == "__main__":
