@@ -28,10 +28,9 @@ FOLDER_KINDS = ("folders", "dicom", "kermany")
 PROVISIONAL = "`run` may leave out some more: copies, unreadable files and other views."
 
 EXPECTED_INTERVALS = (
-    f"The last two columns say how far the 95% interval will reach on each side, if the AUROC is "
+    "The last two columns say how far the 95% interval will reach on each side, if the AUROC is "
     f"{precision.ASSUMED_AUROC} and the sensitivity {precision.ASSUMED_SENSITIVITY:.0%}. They "
-    "count "
-    "each patient once."
+    "count each patient once."
 )
 
 

@@ -136,9 +136,8 @@ def _refuse_unused_dates(images: pd.DataFrame, columns: TableColumns) -> None:
         raise InputError(
             f"{columns.table.header_location}: some patients have images from several days, and "
             f"this table has no exam to join them by. If {unused[0]!r} is the day of the image, "
-            "set "
-            f"`columns: {{date: {unused[0]!r}}}`. If a row holds for all of a patient's images, "
-            "set "
+            f"set `columns: {{date: {unused[0]!r}}}`. If a row holds for all of a patient's "
+            "images, set "
             '`columns: {date: ""}`.'
         )
 

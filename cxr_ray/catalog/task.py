@@ -86,8 +86,7 @@ def require_learnable(images: pd.DataFrame, task: TaskSettings) -> None:
     if is_exclusive and _has_a_cause_for_every_pneumonia(images, classes):
         raise InputError(
             "task.classes: in a multiclass task each pneumonia counts for its cause, so no image "
-            "is "
-            "left to learn Pneumonia from. List either Pneumonia or its causes."
+            "is left to learn Pneumonia from. List either Pneumonia or its causes."
         )
     labels_NC = label_matrix(images[images["excluded"].isna()], classes)
     for name, labels_N in zip(classes, labels_NC.T, strict=True):

@@ -137,8 +137,7 @@ def _consequence(checks: pd.DataFrame) -> str:
         subject = "source" if is_only_by_source else "set of images that is free of this shortcut"
         text = (
             f"No {subject} has {MIN_GROUPS} test patients with the finding and {MIN_GROUPS} "
-            "without, so "
-            "the model is not shown to use the lungs."
+            "without, so the model is not shown to use the lungs."
         )
     elif within["beats_probes"]:
         text = f"{result}, which beats what is known without the lungs. Use that figure."
