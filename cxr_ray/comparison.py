@@ -62,9 +62,8 @@ def compare(
         _require_same_test_images(first, study)
         name = f"{study.name} ({len(models) + 1})" if study.name in models else study.name
         models[name] = _aligned_runs(study, images.index, classes)
-        labels_differ_C = (_test_labels(models[name]) != _test_labels(models[first.name])).any(
-            axis=0
-        )
+        labels_differ_NC = _test_labels(models[name]) != _test_labels(models[first.name])
+        labels_differ_C = labels_differ_NC.any(axis=0)
         if labels_differ_C.any():
             finding = classes[labels_differ_C.argmax()]
             raise InputError(
@@ -72,7 +71,8 @@ def compare(
             )
     images = images.reset_index()
     unit = first.study.evaluation.unit
-    for name, own_runs in models.items():  # AUROC needs no thresholds, and nor does multiclass.
+    # `multiclass=True` joins the scores without thresholds, which AUROC does not need.
+    for name, own_runs in models.items():
         models[name] = list(join_into_cases(own_runs, images, unit, multiclass=True))
     table = paired_differences(models, images, classes, unproven, first.study.split.seed)
     if table.empty:
@@ -106,10 +106,10 @@ def _read(name: str) -> ComparedStudy:
 
 
 def _on_common_images(studies: list[ComparedStudy], terminal: Terminal) -> list[ComparedStudy]:
-    """A file of scores has no folds, and may lack some images.
+    """Make the folders of `cxr-ray score`, which have no folds and may lack images, comparable.
 
-    So all studies keep only the test images that each such file has, and a file's scores are
-    divided into the folds of the first study that has some.
+    All studies keep only the test images that every such folder has a score for. Those scores are
+    then divided into the folds of the first study that trained its own models.
     """
     of_scores = [study for study in studies if study.has_given_scores]
     if not of_scores:
@@ -149,8 +149,8 @@ def _require_same_test_images(first: ComparedStudy, other: ComparedStudy) -> Non
         advice = "Run both with the same sources and split."
         if splits[0].searched != splits[1].searched:
             advice += (
-                " A search's best.yaml tests fewer patients, "
-                "so run it for both, with --set for what differs."
+                " A search's best.yaml tests fewer patients, so run both studies from that file, "
+                "with --set for what differs."
             )
         raise InputError(
             f"{both} have different test images: {differing:,} are in only one of them. {advice}"

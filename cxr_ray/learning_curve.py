@@ -36,7 +36,7 @@ SHARES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 MIN_PATIENTS = 15  # A smaller share gets no point.
 TABLE_FILE = "curve.csv"
 PLOT_FILE = "curve.svg"
-# The comparison's interval is that of the difference, whereas curve.csv's is that of the AUROC.
+# In `compare`'s table, `ci_low` and `ci_high` bound the difference. In curve.csv they bound AUROC.
 NEW_COLUMN_NAMES = {"auroc_low": "ci_low", "auroc_high": "ci_high"}
 NEW_COLUMN_NAMES |= {"ci_low": "difference_low", "ci_high": "difference_high"}
 COLUMNS = ["patients", "class", "auroc", "ci_low", "ci_high"]
@@ -62,7 +62,7 @@ def curve(
         claim_folder(out) as root,
         Cluster(address, given.resources, terminal, SharedPaths()) as cluster,
     ):
-        cluster.nodes()  # All the studies then share one Ray.
+        cluster.nodes()  # This starts Ray now, so that all the studies share it.
         folders = []
         for share in shares:
             folders.append(root.path_of(f"share-{share:g}"))
@@ -111,7 +111,10 @@ def _choose_shares(listed: catalog.Catalog) -> list[float]:
 
 
 def _with_share(given: Study, settled: Study, share: float) -> dict[str, Any]:
-    """Only the whole study is audited. A class that its audit withholds gets no curve."""
+    """The settings of one point of the curve.
+
+    Only the point with all the patients is audited. A class that fails that audit gets no curve.
+    """
     values: dict[str, Any] = follow_weights(given).model_dump() | {
         "split": settled.split.model_dump(),
         "tune": None,
@@ -123,7 +126,7 @@ def _with_share(given: Study, settled: Study, share: float) -> dict[str, Any]:
 
 
 def _count_patients(folder: str) -> int:
-    """Those that an average fold trained or validated on."""
+    """The number of patients that an average fold trained or validated on."""
     finished = FinishedStudy(Folder(folder))
     splits = from_parquet(finished.read("select", SPLITS)).to_pandas()
     used = splits[splits["role"].isin([Role.train.name, Role.val.name])]

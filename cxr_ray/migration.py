@@ -31,7 +31,7 @@ OMITTED_FROM_OLD_KEYS: dict[str, Any] = {
 
 
 class Migration:
-    """It must be made before any stage runs, since it reads the tables that they may replace."""
+    """Create this before any stage runs, since it reads tables that the stages may replace."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -48,7 +48,7 @@ class Migration:
                 self._splits = root.read(layout.SPLITS)
 
     def take_over_training(self, context: Context, prepared: PreparedImages) -> None:
-        """Call this after `prepare`, whose images the old work must have been made from."""
+        """Keep the old splits and models if the images are unchanged. Call this after `prepare`."""
         if not self._splits or not self._has_same_images():
             return
         study = context.study
@@ -74,7 +74,7 @@ class Migration:
         self._folder.published = layout.read_manifests(self._folder.root)
 
     def old_trials(self, context: Context, search: Stage) -> list[dict[str, Any]]:
-        """The records of an old search's trials. Its `select` had the key of the whole search."""
+        """The records of an old search's trials, which lie under the key of its `select` stage."""
         if "select" not in self._old or not self._has_same_images():
             return []
         if search.key(replace(context, study=self._study)) != search.key(context):

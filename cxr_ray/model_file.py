@@ -13,14 +13,14 @@ METADATA_KEY = "cxr_ray"
 
 
 class ModelMetadata(TypedDict, total=False):
-    """All that prediction needs besides the weights. Users' files have these keys, so they stay."""
+    """All that prediction needs besides the weights. Never rename a key: users' files hold them."""
 
     format: int
     study: str  # the same for all the models that may be averaged
     run: Sequence[int]  # repeat, fold and seed
     folds: int
     architecture: str
-    network: dict[str, Any]  # those of `NetworkOptions` that are set
+    network: dict[str, Any]  # the fields of `NetworkOptions` that are set
     trained_on: Sequence[str] | None  # the sets that its starting weights saw, or None if unknown
     hidden: int  # the width of a dense layer before the last one, or 0
     shared_stages: int  # This many of the first stages are the same in all the study's models.
@@ -33,7 +33,7 @@ class ModelMetadata(TypedDict, total=False):
     calibration: Sequence[Any]  # the fields of `Calibration`
     thresholds: list[float] | None
     familiar: Sequence[Any] | None  # the fields of `OutOfDistributionDetector`
-    cautions: list[str]  # what the study's audit holds against the model
+    cautions: list[str]  # warnings about the model from the study's audit
     seen_digests: str  # of every image that influenced the weights, with spaces between
     has_unknown_ancestor: bool  # Its starting weights saw images that `seen_digests` lacks.
     checksum: str

@@ -38,7 +38,7 @@ def import_own(name: str) -> Callable[..., Any]:
 
 
 def source_digests(*names: str | None) -> list[str]:
-    """A hash of the module of each name that is own code, so that an edit outdates stored work."""
+    """A hash of the source of each user's module, so that editing it invalidates stored work."""
     digests = []
     for name in names:
         if name and is_own_code(name):

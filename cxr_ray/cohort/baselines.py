@@ -1,4 +1,4 @@
-"""The usual ways to pick `count` rows, which VarPEDIS is measured against."""
+"""The baselines that VarPEDIS is compared with. Each returns the numbers of `count` rows."""
 
 import numpy as np
 

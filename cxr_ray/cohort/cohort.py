@@ -12,7 +12,7 @@ class Role(IntEnum):
     train = 0
     val = 1
     test = 2
-    unused = 3  # It lies outside `split.train_share`.
+    unused = 3  # The image's group is left out by `split.train_share`.
 
 
 USED_ROLES = (Role.train, Role.val, Role.test)
@@ -21,11 +21,11 @@ USED_ROLES = (Role.train, Role.val, Role.test)
 @dataclass(frozen=True)
 class Cohort:
     labels_NC: np.ndarray  # 1, 0, or -1 for unknown
-    groups_N: np.ndarray  # a number for each patient, as far as ids and copies tell them apart
+    groups_N: np.ndarray  # the number of each image's patient. Patients who share a copy are one.
     sources_N: np.ndarray
     given_roles_N: np.ndarray  # the `Role` that the source gives, or -1
     sites_N: np.ndarray  # like `sources_N`, but sources with the same hospital's images are one
-    never_tested_N: np.ndarray  # A search or the starting weights have seen the image's group.
+    never_tested_N: np.ndarray  # True if a search or the starting weights saw the image's group
     site_folds_N: np.ndarray | None = None  # In a split by site, the fold that tests it, or -1.
 
     def __len__(self) -> int:
@@ -51,7 +51,7 @@ def given_roles(images: pd.DataFrame) -> np.ndarray:
 
 
 def rarest_finding(labels_NC: np.ndarray) -> np.ndarray:
-    """The one class that each image counts for. Images with no finding get the number C."""
+    """The column of each image's rarest positive finding, or C if it has no finding."""
     positive_NC = labels_NC == 1
     class_sizes_NC = np.where(positive_NC, positive_NC.sum(axis=0), len(labels_NC) + 1)
     return np.where(positive_NC.any(axis=1), class_sizes_NC.argmin(axis=1), labels_NC.shape[1])

@@ -8,7 +8,7 @@ import numpy as np
 from cxr_ray.imaging.copy_detection import mirrored_descriptors
 
 NEIGHBOURS = 8
-# It asks for more than it needs, since the nearest are often the patient's own other images.
+# The search asks for more than it keeps, since the nearest are often the same patient's images.
 SEARCHED_NEIGHBOURS = 64
 MAX_IMAGES_FOR_EXACT_SEARCH = 10_000
 REDUCED_DIMENSIONS = 128
@@ -16,9 +16,9 @@ SHARE_OF_LISTS_SEARCHED = 0.1
 MAX_LISTS_SEARCHED = 32  # With a fixed share, the time would grow with the square of the images.
 MAX_IMAGES_TO_TRAIN_INDEX = 30_000
 ROWS_PER_RERANKING = 16
-# Aligning a pair costs far more than finding it. So beyond each image's very nearest, a neighbour
-# counts only if it stands out from the usual similarity of that image's neighbours. Of 731 real and
-# made copies, none stood out by less than 0.19.
+# Aligning a pair costs far more than finding it. So except for each image's nearest neighbour, a
+# pair is aligned only if it is more similar, by a margin, than the image's usual neighbour. Among
+# 731 real and synthetic copies, the smallest margin was 0.19.
 RANK_OF_USUAL_NEIGHBOUR = 32
 MIN_MARGIN = 0.12
 SIMILARITY_THAT_ALWAYS_COUNTS = 0.7  # An image with many copies has those as its usual neighbours.
@@ -26,13 +26,16 @@ MIN_IMAGES_FOR_MARGIN = 500
 
 
 class Descriptors(NamedTuple):
-    unit_ND: np.ndarray  # the descriptors, less their mean and at a length of 1
+    unit_ND: np.ndarray  # the descriptors, centred and scaled to unit length
     patients_N: np.ndarray
     serialised_index: np.ndarray | None = None  # Without one, the search is exact.
 
     @classmethod
     def normalised(cls, descriptors_ND: np.ndarray, patients_N: np.ndarray) -> "Descriptors":
-        """What all chests share is no help. The mean is symmetric, so that mirroring keeps it."""
+        """Subtract the mean, since what all chests share does not help to tell them apart.
+
+        The mean is made symmetric, so that a centred descriptor can still be mirrored.
+        """
         mean_1D = descriptors_ND.mean(axis=0, keepdims=True)
         unit_ND = descriptors_ND - (mean_1D + mirrored_descriptors(mean_1D)) / 2
         unit_ND /= np.sqrt(np.einsum("nd,nd->n", unit_ND, unit_ND)).clip(min=1e-9)[:, None]
@@ -65,7 +68,7 @@ def build_index(descriptors: Descriptors, seed: int) -> np.ndarray:
 
 
 def find_neighbours(descriptors: Descriptors, rows_Q: np.ndarray) -> Neighbours:
-    """Pair each of these images with its very nearest, and with its nearest of other patients."""
+    """Pair each of these images with its nearest neighbour, and with those of other patients."""
     import faiss
 
     index = None
@@ -118,7 +121,6 @@ def _search(
     similarities_QK, rows_QK = index.search(queries_QD, wanted)
     for start in range(0, len(rows_QK), ROWS_PER_RERANKING):
         part = slice(start, start + ROWS_PER_RERANKING)
-        similarities_QK[part] = (descriptors.unit_ND[rows_QK[part]] @ queries_QD[part, :, None])[
-            ..., 0
-        ]
+        neighbours_QKD = descriptors.unit_ND[rows_QK[part]]
+        similarities_QK[part] = (neighbours_QKD @ queries_QD[part, :, None])[..., 0]
     return np.where(rows_QK < 0, -np.inf, similarities_QK), rows_QK

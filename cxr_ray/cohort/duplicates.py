@@ -1,4 +1,4 @@
-"""Finding copies among many images. FAISS proposes a few for each, and their pixels decide."""
+"""Finding copies among many images. FAISS proposes pairs, and comparing pixels confirms them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -14,14 +14,16 @@ from cxr_ray.cohort import copy_candidates
 from cxr_ray.cohort.copy_candidates import Descriptors
 from cxr_ray.imaging.copy_detection import descriptor, detail_correlation
 
-SEARCH_VERSION = 2  # Raise it when the search may find other pairs, to outdate stored ones.
+SEARCH_VERSION = 2  # Raise it when the search may find other pairs, to invalidate stored ones.
 MIN_CORRELATION = 0.82
-# One patient's images cannot leak across a split, so there it is worse to lose a follow-up image.
+# One patient's images stay in one fold, so a missed copy among them cannot leak. Mistaking a
+# follow-up image for a copy would be worse, so the limit is higher.
 MIN_CORRELATION_WITHIN_A_PATIENT = 0.95
 MIN_PARTS = 16
 MIN_ROWS_PER_PART = 256
 MAX_ROWS_PER_PART = 2048
-# It yields `function(shared, part)` for each part in order, perhaps from many machines.
+# `map_parts(function, shared, parts)` yields `function(shared, part)` for each part in order. It
+# may spread the calls over many machines.
 MapParts = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any]], Iterable[Any]]
 
 
@@ -39,8 +41,8 @@ def find_copies(
 ) -> Iterator[tuple[float, np.ndarray]]:
     """Yields, step by step, the share of the work just done and the pairs of copies found in it.
 
-    `thumbnails` is indexed with arrays of rows. With `queries`, only that many of the first images
-    look for their copies, though among all.
+    `thumbnails` is indexed with arrays of rows. With `queries=100`, only the copies of the first
+    100 images are looked for, though among all the images.
     """
     rows = np.arange(len(patients_N))
     descriptors_ND = np.concatenate(list(map_parts(_describe, thumbnails, _parts(rows))))
@@ -86,7 +88,10 @@ def _confirm(shared: tuple[Any, np.ndarray], candidates_P3: np.ndarray) -> np.nd
 
 
 def join_names(names_N: np.ndarray, pairs_P2: np.ndarray) -> np.ndarray:
-    """Give the rows of each pair, and all rows named like either, the first of their names."""
+    """Merge the names that pairs of rows connect, keeping the first in alphabetical order.
+
+    The names `a, b, b, c` and the pair of rows `(0, 1)` give `a, a, a, c`.
+    """
     codes_N, names = pd.factorize(names_N, sort=True)
     ends = tuple(codes_N[pairs_P2].T)
     links = coo_array((np.ones(len(pairs_P2)), ends), shape=(len(names), len(names)))

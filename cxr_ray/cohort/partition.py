@@ -20,7 +20,7 @@ def partition(
     """
     groups, codes_N = np.unique(groups_N, return_inverse=True)
     counts_GS = np.stack([np.bincount(codes_N, column, len(groups)) for column in strata_NS.T], 1)
-    # Each group's share of each stratum is an integer, so that all machines get the same split.
+    # Each group's share of each stratum is scaled to an integer, so that all machines agree.
     loads_GS = (counts_GS * 2**26 // np.maximum(counts_GS.sum(axis=0), 1)).astype(np.int64)
     squared_loads_G = (loads_GS**2).sum(axis=1)
     order = np.argsort(-squared_loads_G * rng.uniform(0.1, 1, len(groups)), kind="stable")
@@ -32,7 +32,7 @@ def partition(
         part = ((totals_PS @ load_S + squared // 2) / shares_P).argmin()  # least squared imbalance
         parts_G[group] = part
         totals_PS[part] += load_S
-    # Among a handful of groups, no part may be left too small to be divided again.
+    # With few groups, each part must still get two, so that it can be divided again.
     min_groups = min(2, len(groups) // len(shares_P))
     while (sizes_P := np.bincount(parts_G, minlength=len(shares_P))).min() < min_groups:
         in_largest_part = order[parts_G[order] == sizes_P.argmax()]

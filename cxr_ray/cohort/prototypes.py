@@ -1,4 +1,4 @@
-"""The prototypes of a class: its centroid as in the paper, or the options that it proposes."""
+"""The prototypes of a class: its centroid, as in the paper, or several, or its densest points."""
 
 import numpy as np
 

@@ -42,9 +42,9 @@ def varpedis(
 ) -> np.ndarray:
     """Select a varied subset of any data, and return its row numbers in ascending order.
 
-    `embeddings` has a row per item. `labels` has a class per item, or a row of 0 and 1 per item,
-    which then counts for its rarest class. The other keywords are a study's `select` settings,
-    such as `threshold`, `buckets` and `budget`.
+    `embeddings` has a row per item. `labels` has a class per item, or a multi-hot row per item. An
+    item with several classes counts toward the rarest. The other keywords are a study's `select`
+    settings, such as `threshold`, `buckets` and `budget`.
     """
     select = SelectSettings(method="varpedis", **settings)
     embeddings_ND = np.ascontiguousarray(embeddings, np.float32)

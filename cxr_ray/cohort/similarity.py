@@ -20,7 +20,7 @@ def normalised(vectors_ND: np.ndarray) -> np.ndarray:
 
 
 def inner_products(unit_ND: np.ndarray, other_D: np.ndarray) -> np.ndarray:
-    """FAISS takes a row at a time. A matrix product's rounding would depend on the threads."""
+    """Computed row by row, since a matrix product's rounding depends on the number of threads."""
     import faiss
 
     products_N = np.empty(len(unit_ND), dtype=np.float32)
@@ -48,7 +48,7 @@ def correlation(vectors_ND: np.ndarray, reference_D: np.ndarray) -> np.ndarray:
 def similarity_from_distance(
     vectors_ND: np.ndarray, reference_D: np.ndarray, norm: int
 ) -> np.ndarray:
-    """A distance on the scale of the cosine, which it equals for vectors of the same length."""
+    """1 − (relative distance)² / 2. With norm 2 and vectors of equal length, this is the cosine."""
     distances_N = np.linalg.norm(vectors_ND - reference_D.astype(np.float32), norm, axis=1)
     return 1 - (distances_N / (np.linalg.norm(reference_D, norm) or 1)) ** 2 / 2
 

@@ -15,7 +15,7 @@ from cxr_ray.cohort.varpedis import NO_BUCKET, Selection
 from cxr_ray.errors import InputError
 from cxr_ray.study.settings import SelectSettings, SplitSettings
 
-# Each use of chance has its own random stream, so that changing one setting redraws nothing else.
+# Each random choice has its own stream, so that changing one setting redraws nothing else.
 FOLD_STREAM, VALIDATION_STREAM, SELECTION_STREAM, HOLDOUT_STREAM, SHARE_STREAM = range(5)
 ROLE_NAMES = pa.array([role.name for role in Role])
 
@@ -145,7 +145,10 @@ def _assign_roles(cohort: Cohort, split: SplitSettings) -> Iterator[tuple[int, i
 def _folds_as_in_the_paper(
     cohort: Cohort, embeddings_ND: np.ndarray | None, split: SplitSettings, select: SelectSettings
 ) -> Iterator[Fold]:
-    """Select once from all images, and split those by image. The rest stay unused in `train`."""
+    """Select once from all the images, and split the selected ones by image, ignoring patients.
+
+    The other images have the role `train`, but are not selected.
+    """
     rng = np.random.default_rng([split.seed, SELECTION_STREAM])
     selection = select_training_images(
         cohort, embeddings_ND, np.ones(len(cohort), bool), select, rng

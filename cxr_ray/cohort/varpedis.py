@@ -69,8 +69,9 @@ def select_in_class(
 def bucket_ends(ascending: np.ndarray, buckets: int, min_bucket: int) -> list[int]:
     """The index at which each bucket ends. Buckets have equal widths, unless one is too small.
 
-    Going up from the least similar end, a small bucket moves its upper edge until it is full, and
-    the rest of the range is divided equally again. Each leaves enough images for those after it.
+    Buckets are made from the least similar end. One that is too small is widened until it holds
+    `min_bucket` images, and the rest of the range is divided equally again. Each bucket leaves
+    enough images for those after it.
     """
     count = len(ascending)
     min_bucket = min(min_bucket, count // buckets)

@@ -30,7 +30,7 @@ def site_weights(labels_N: np.ndarray, sites_N: np.ndarray) -> np.ndarray:
 
 
 def training_weights(study: Study, cohort: Cohort, rows: np.ndarray) -> np.ndarray | None:
-    """A weight for each of these images and each class, or None if the study weighs nothing."""
+    """A weight for each of these images and each class, or None if the study uses no weights."""
     train = study.train
     if not (train.class_weights or train.source_weights or train.class_constants):
         return None

@@ -37,7 +37,8 @@ def draw_chest(
         """A mask that is 1 inside the ellipse, and fades to 0 across its edge."""
         return np.clip((1 - np.hypot((x - cx) / width, (y - cy) / height)) / edge + 0.5, 0, 1)
 
-    width, height = anatomy.lung_width, anatomy.lung_height
+    width = anatomy.lung_width
+    height = anatomy.lung_height
     centre = width + 0.07
     diaphragm = height * 0.72
     # A breath moves the vessels behind the ribs, so no two images are copies.

@@ -44,7 +44,8 @@ def write_demo(out: PathLike, shuffle_labels: bool = False) -> dict[str, Any]:
 def phantom_files(patients: int, size: int = 128, seed: int = 0) -> dict[str, bytes]:
     """One to three images of each patient, with `labels.csv` and `shuffled.csv`, by file name."""
     rng = np.random.default_rng(seed)
-    files, rows = {}, []
+    files = {}
+    rows = []
     for patient in range(patients):
         anatomy = Anatomy.random(rng)
         age = int(rng.integers(20, 90))

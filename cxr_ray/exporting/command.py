@@ -30,11 +30,12 @@ def export(
     if sum(paths.file_info(path).size for path in models.paths) > MAX_WEIGHT_BYTES:
         raise InputError(
             f"{run}: these {len(models.paths)} models are too large for one ONNX file. Export one "
-            "of them, or a folder with a copy of one repeat's."
+            "of them, or copy the models of one repeat into a folder and export that."
         )
     folder = Folder(paths.absolute(out))
     _require_empty_or_export(folder, out)
-    files = {MODEL_CARD: model_card(models).encode()}  # It is first, since it marks an export.
+    # The model card is written first, since it marks even an unfinished folder as an export.
+    files = {MODEL_CARD: model_card(models).encode()}
     files |= standalone_files()
     if models.origin:
         files |= {f"{CURVES}/{name}": data for name, data in tensorboard_logs(models.origin)}

@@ -32,9 +32,9 @@ class _PixelsToProbabilities(nn.Module):
         self.shared = shared
         self.own = model
         slopes, offsets = Calibration(*metadata["calibration"])
-        every_class = len(metadata["classes"])
-        self.slopes_C = nn.Buffer(torch.tensor(slopes).expand(every_class).clone())
-        self.offsets_C = nn.Buffer(torch.tensor(offsets).expand(every_class).clone())
+        class_count = len(metadata["classes"])
+        self.slopes_C = nn.Buffer(torch.tensor(slopes).expand(class_count).clone())
+        self.offsets_C = nn.Buffer(torch.tensor(offsets).expand(class_count).clone())
         self._size = metadata["size"]
         self._criterion = CRITERIA[metadata["task"]]
 
@@ -89,7 +89,7 @@ def _trace(module: _PixelsToProbabilities, metadata: ModelMetadata) -> onnx.Mode
                 output_names=[OUTPUT],
                 dynamic_shapes={INPUT: {0: "images"}},
                 opset_version=OPSET,
-                optimize=False,  # That would merge weights, and lose their names.
+                optimize=False,  # Optimising would merge weights, and lose their names.
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -24,7 +24,7 @@ def _gather_evidence(finished: FinishedStudy) -> StudyEvidence:
     evaluation = finished.evaluation()
     metrics, audit = evaluation.metrics, evaluation.audit
     if metrics is None:
-        raise InputError(f"{finished.files.path} lacks its figures; `cxr-ray run` finishes it")
+        raise InputError(f"{finished.files.path} lacks its metrics; `cxr-ray run` finishes it")
     images = finished.images()
     cohort = make_cohort(study, images)
     folds = folds_from_arrow(from_parquet(finished.read("select", SPLITS)), len(cohort))
@@ -34,7 +34,8 @@ def _gather_evidence(finished: FinishedStudy) -> StudyEvidence:
         *data_notes(study, images),
     ]
     methods = training_methods(study, images, finished.runs)
-    verdict = warn_of_split_by_image(make_verdict(metrics, audit), study, used_images(images))
+    used = used_images(images)
+    verdict = warn_of_split_by_image(make_verdict(metrics, audit), study, used)
     if not metrics.empty:
-        verdict = warn_of_seen_sets(verdict, study, used_images(images))
+        verdict = warn_of_seen_sets(verdict, study, used)
     return StudyEvidence(study, images, verdict, notes, methods, metrics, audit)

@@ -67,7 +67,7 @@ class TrainedModels:
         return self
 
     def read_cautions(self) -> list[str]:
-        """Before format 4 they are not in the files, but only in the audit of their run folder."""
+        """The audit's warnings. Model files before format 4 lack them, so their folder is read."""
         if with_cautions := [metadata for metadata in self.metadata if "cautions" in metadata]:
             return with_cautions[0]["cautions"]
         origin = self.with_run_folder().origin
@@ -98,7 +98,7 @@ class TrainedModels:
 
 
 def stored_preprocessing(metadata: Mapping[str, Any], file: PathLike) -> Preprocessing:
-    """How the images were prepared for a model or an export, which is how they must be again."""
+    """The preprocessing that a model or an export was trained with. Prediction must repeat it."""
     if metadata["imaging_version"] not in LOCATORS:
         raise _newer_version_error(file)
     return Preprocessing(**metadata["prepare"], crop_version=metadata["imaging_version"])
@@ -115,7 +115,7 @@ def find_models(where: PathLike) -> TrainedModels:
     names = fnmatch.filter(folder.names(), "[!.]*.safetensors")
     if not names:
         raise InputError(
-            f"{where}: found no models; give a run folder or a .safetensors file of one"
+            f"{where}: found no models; give a run folder or one of its .safetensors files"
         )
     models = open_models(list(map(folder.path_of, names)))
     runs = {RunId(*metadata["run"]) for metadata in models.metadata if "run" in metadata}

@@ -48,12 +48,10 @@ class Result:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """The folder's tables, by the names of their files without the extension."""
+        of_evaluation = [("evaluate", file) for file in self._files_of("evaluate")]
         tables = {}
-        for stage, file in PARQUET_TABLES.items():
-            if data := self._read(stage, file):
-                tables[PurePath(file).stem] = from_parquet(data).to_pandas()
-        for file in self._files_of("evaluate"):
-            if file.endswith(".parquet") and (data := self._read("evaluate", file)):
+        for stage, file in [*PARQUET_TABLES.items(), *of_evaluation]:
+            if file.endswith(".parquet") and (data := self._read(stage, file)):
                 tables[PurePath(file).stem] = from_parquet(data).to_pandas()
         return tables
 

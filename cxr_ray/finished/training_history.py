@@ -21,7 +21,7 @@ DIGEST_LENGTH = 12  # That many hexadecimal digits tell millions of images apart
 
 @dataclass
 class TrainingHistory:
-    checksums: list[str] = field(default_factory=list)  # of the models that it covers
+    checksums: list[str] = field(default_factory=list)  # of the models added so far
     digests: set[str] = field(default_factory=set)  # from `short_digests`
     studies: list[tuple[Study, pd.DataFrame]] = field(default_factory=list)  # with the images seen
     # The files of models whose images are not all known, such as an old one without its folder.
@@ -69,7 +69,7 @@ class TrainingHistory:
 
 
 def short_digests(images: pd.DataFrame) -> set[str]:
-    """Those of the images' files and of their pixels. Neither reveals a patient's id."""
+    """Shortened digests of the images' files and pixels. Neither reveals a patient's id."""
     return {x for name in _digest_columns(images) for x in _shortened(images[name]).dropna()}
 
 

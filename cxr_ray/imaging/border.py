@@ -15,7 +15,8 @@ GRID_SIZE = 10  # cells across the image
 CELL_SIZE = 16  # pixels across a cell
 IS_BORDER_CELL = np.pad(np.zeros((GRID_SIZE - 2, GRID_SIZE - 2), bool), 1, constant_values=True)
 IS_BORDER_CELL[1, [1, -2]] = True  # Markers are often put over the shoulders.
-# Each statistic's values at these ranks among the cells reveal a mark wherever it lies.
+# Each statistic is also sorted over the cells and read at these ranks, which reveals a marker
+# whichever cell it lies in.
 RANKS = [0, 3, 9, 18, 28, -4, -2, -1]
 
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cxr_ray.imaging.lungs import Lungs
 from cxr_ray.imaging.scaling import WHOLE_IMAGE, box_slices, to_square
 
-THUMBNAIL_VERSION = 3  # Raise it when thumbnails or their notes change, to outdate stored ones.
+THUMBNAIL_VERSION = 3  # Raise it when thumbnails or their notes change, to invalidate stored ones.
 THUMBNAIL_SIZE = 128
 FFT_WINDOW = np.outer(np.hanning(32) ** 0.5, np.hanning(32) ** 0.5)
 BLOCKS = 6  # across a thumbnail
@@ -37,7 +37,10 @@ def descriptor(thumbnail: np.ndarray) -> np.ndarray:
 
 
 def mirrored_descriptors(descriptors_ND: np.ndarray) -> np.ndarray:
-    """Those of the mirror images: the quarters change sides, and the vertical frequencies sign."""
+    """The descriptors of the same images flipped from left to right.
+
+    The left and right quarters swap places, and the vertical frequencies change sign.
+    """
     spectra = descriptors_ND.reshape(-1, 2, 2, 17, 9)
     return spectra[:, :, ::-1, -np.arange(17)].reshape(descriptors_ND.shape)
 
@@ -53,7 +56,7 @@ def detail_correlation(first: np.ndarray, second: np.ndarray) -> float:
     overlap = cv2.warpAffine(np.ones(shape, np.float32), affine, shape, flags=flags)
 
     def detail(image: np.ndarray) -> np.ndarray:
-        # What this blur removes is only each copy's own JPEG noise.
+        # The blur removes JPEG noise, which differs between copies.
         return _high_pass(cv2.GaussianBlur(image.astype(np.float32), (0, 0), 0.7), 1)
 
     def block_means(values: np.ndarray | int) -> np.ndarray:

@@ -12,7 +12,7 @@ from PIL import Image
 from cxr_ray.imaging.file_checks import MAX_PIXELS, UnreadableImage, is_dicom, require_size
 from cxr_ray.imaging.grey_levels import to_uint8
 
-# Raise this when any file could decode to other pixels. Models trained before it go on predicting.
+# Raise this when any file could decode to other pixels. Models trained earlier still work.
 DECODER_VERSION = 2
 TIFF_PHOTOMETRIC_TAG = 262
 JPEG_END = b"\xff\xd9"
@@ -20,7 +20,7 @@ FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "JPEG2000", "GIF")
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """A radiograph as a 2-D uint8 array, bone bright. Raises ValueError with the cause."""
+    """A radiograph as a 2-D uint8 array, with bone bright. Raises ValueError if unreadable."""
     try:
         return decode(Path(path).read_bytes())
     except UnreadableImage as error:
@@ -78,7 +78,10 @@ def _decode_with_opencv(data: bytes) -> np.ndarray | None:
 
 
 def _decode_jpeg_without_its_end(data: bytes) -> np.ndarray | None:
-    """Some programs omit the end marker. If no pixel is missing, bytes added there change none."""
+    """Decode a JPEG that lacks only its end marker, which some programs omit.
+
+    It is decoded with and without filler bytes. If the two results differ, the file is cut off.
+    """
     first, second = (
         _decode_with_opencv(data + filler + JPEG_END) for filler in (b"", b"\xa5" * 256)
     )

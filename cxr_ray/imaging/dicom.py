@@ -52,7 +52,7 @@ def _stored_values(dataset: pydicom.Dataset) -> np.ndarray:
     if not is_extended_jpeg or dataset.BitsAllocated == 8:
         return pixel_array(dataset, correct_unused_bits=False)
 
-    # GDCM decodes lossy JPEG of 12 bits only from a file, which pydicom's plugin does not give it.
+    # GDCM decodes 12-bit lossy JPEG only from a file, and pydicom's plugin passes it no file.
     import gdcm
 
     with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +81,7 @@ def _correct_colour_model(dataset: pydicom.Dataset) -> None:
 def _stored_bits(values: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
     """Clear the bits beyond `BitsStored`, which may hold an overlay, unless the image uses them.
 
-    If it does, clearing them makes the levels wrap round, which shows as sudden jumps.
+    If the image uses them, clearing them makes its levels wrap round, which shows as sudden jumps.
     """
     bits = dataset.BitsStored
     unused = 8 * values.itemsize - bits

@@ -33,10 +33,10 @@ def displayed(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
 
 
 def through_window(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
-    """Through the look-up table or the window, if one fits the values, or else in full."""
+    """Apply the VOI look-up table or window if one fits the values, or else show the full range."""
     if stored.itemsize > 2:
         levels, indices = stored.ravel(), np.arange(stored.size).reshape(stored.shape)
-    else:  # Each level is windowed once, and not each pixel.
+    else:  # Windowing each level once is faster than windowing every pixel.
         levels = np.arange(int(stored.min()), int(stored.max()) + 1)
         indices = stored.astype(np.int32) - levels[0]
     values = _modality_values(levels, header)
@@ -51,9 +51,8 @@ def through_window(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
 def _modality_values(levels: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
     if _first_table(header, "ModalityLUTSequence"):
         return apply_modality_lut(levels, header).astype(float)
-    return levels * (_number(header, "RescaleSlope", 1) or 1.0) + _number(
-        header, "RescaleIntercept", 0
-    )
+    slope = _number(header, "RescaleSlope", 1) or 1.0
+    return levels * slope + _number(header, "RescaleIntercept", 0)
 
 
 def _through_table(values: np.ndarray, header: pydicom.Dataset) -> np.ndarray | None:
@@ -85,7 +84,10 @@ def _through_centre_and_width(values: np.ndarray, header: pydicom.Dataset) -> np
 
 
 def _fits(shown: np.ndarray, values: np.ndarray, sample: np.ndarray) -> bool:
-    """Pixels at the film's own extremes, such as a black frame, do not count as clipped."""
+    """Whether a window leaves enough grey levels, and clips few enough pixels.
+
+    Pixels at the film's own extremes, such as a black frame, do not count as clipped.
+    """
     sampled_values = values[sample]
     is_inner = (sampled_values > sampled_values.min()) & (sampled_values < sampled_values.max())
     levels = shown[sample][is_inner]
@@ -106,7 +108,7 @@ def _padding(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray | None:
 
 
 def _first_table(header: pydicom.Dataset, name: str) -> pydicom.Dataset | None:
-    """A sequence may be there and be empty, or hold an empty item."""
+    """A sequence's first look-up table, or None if the sequence or its item is absent or empty."""
     items = header.get(name) or [pydicom.Dataset()]
     return items[0] if items[0].get("LUTDescriptor") and items[0].get("LUTData") else None
 

@@ -4,7 +4,7 @@ MAX_PIXELS = 100_000_000  # The largest detectors have about 20 million.
 
 
 class UnreadableImage(ValueError):
-    """The message is the cause."""
+    """A file cannot be used as an image. The message says why."""
 
 
 def is_dicom(first_bytes: bytes) -> bool:

@@ -17,13 +17,14 @@ def to_image_size(heat_HW: np.ndarray, box: Box, shape: tuple[int, ...]) -> np.n
     return whole / (whole.max() or 1)
 
 
-def with_caption(picture_HW3: np.ndarray, text: str) -> np.ndarray:
-    """The same picture, with white text on black in its lower left corner."""
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, picture_HW3.shape[1] / 800
+def with_caption(image_HW3: np.ndarray, text: str) -> np.ndarray:
+    """The same image, with white text on black in its lower left corner."""
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    scale = image_HW3.shape[1] / 800
     (width, height), descent = cv2.getTextSize(text, font, scale, 1)
-    captioned_HW3 = picture_HW3.copy()
+    captioned_HW3 = image_HW3.copy()
     captioned_HW3[-(height + 2 * descent) :, : width + 2 * descent] = 0
-    origin = (descent, len(picture_HW3) - descent)
+    origin = (descent, len(image_HW3) - descent)
     return cv2.putText(captioned_HW3, text, origin, font, scale, (255, 255, 255), 1, cv2.LINE_AA)
 
 

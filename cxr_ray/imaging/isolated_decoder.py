@@ -13,7 +13,7 @@ from cxr_ray.errors import RunError
 from cxr_ray.imaging.decode import decode
 from cxr_ray.imaging.file_checks import UnreadableImage
 
-ATTEMPTS = 2  # The first crash may have had another cause.
+ATTEMPTS = 2  # The first crash may not have been the file's fault.
 Decoder = tuple[subprocess.Popen[bytes], Connection]
 # A decoder returns to this pool only after its reply has been read. So another thread, a forked
 # process or the call after an interrupted one never gets the wrong image.
@@ -67,5 +67,5 @@ def serve() -> None:
             return
         try:
             connection.send(decode(data))
-        except Exception as error:  # A missing library, for one, must not be blamed on the file.
+        except Exception as error:  # The file must not be blamed for, say, a missing library.
             connection.send(error)

@@ -14,7 +14,8 @@ from cxr_ray.imaging.scaling import WHOLE_IMAGE, Box, box_slices, to_square
 class Locator(NamedTuple):
     file: Path
     margin: float  # Each edge of the crop moves outward by this many times its expected error.
-    max_error: float  # of an outer edge, as a share of the lungs' extent, or nothing is cropped
+    # Nothing is cropped if an outer edge's expected error is over this share of the lungs' extent.
+    max_error: float
 
 
 # A model predicts with the crop that it was trained with, so never change or remove an entry. Add

@@ -14,7 +14,7 @@ LINE_LENGTH = 0.4  # An unbroken edge of this length is a line, and not text.
 LUNG_CLEARANCE = 0.024  # twice the distance that a marker keeps from a lung field
 
 MAX_ASPECT_RATIO = 25
-OTSU_LIMITS = (16, 24)  # Otsu's method finds a threshold even in an image without markers.
+OTSU_LIMITS = (16, 24)  # Otsu's threshold is clipped, since an image may have no markers.
 THRESHOLD_FACTORS = (1, 1.6, 2.5, 4)  # The higher ones separate text from a wire or a bone.
 MIN_EDGE_RATIO = 1.55  # A marker's edges are this many times as strong as those around it,
 MIN_EDGE_EXCESS = 12  # and stronger by this many grey levels besides.

@@ -8,7 +8,7 @@ from cxr_ray.imaging.scaling import box_slices, to_square
 
 GRID_SIZE = 20  # cells across the image
 CELL_SIZE = 16  # pixels across a cell
-# Only the part of the Laplacian above these many grey levels counts. The limit is higher in the
+# Only the part of the Laplacian above this many grey levels counts. The limit is higher in the
 # lungs, since a disease can draw a fairly sharp line there, as a pneumothorax does.
 MIN_EDGE = 15
 MIN_EDGE_IN_LUNGS = 50

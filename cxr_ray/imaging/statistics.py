@@ -1,4 +1,4 @@
-"""All that the audit's probes know of an image, packed into one row for the store."""
+"""The features of an image that the audit's probes read, packed into one row for the store."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from cxr_ray.imaging.scaling import shrink
 from cxr_ray.imaging.sharp_edges import GRID_SIZE, edge_strengths
 from cxr_ray.imaging.technique import STATISTIC_NAMES, technical_statistics
 
-STATISTICS_VERSION = 2  # Raise it when any of them changes, so that stored ones are not used.
+STATISTICS_VERSION = 2  # Raise it when any statistic changes, to invalidate stored ones.
 
 
 class ImageStatistics(NamedTuple):

@@ -29,7 +29,7 @@ ERRORS: dict[int | str, dict[str, str]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": f"The file has over {MAX_UPLOAD_BYTES:,} bytes."},
     415: {"description": "The body is a form, and not the file itself."},
-    422: {"description": "The file is no image that can be read."},
+    422: {"description": "The file is not a readable image."},
 }
 
 
@@ -38,7 +38,7 @@ class Prediction(BaseModel):
     called: list[str] = Field(description="The predicted classes.")
     thresholds: dict[str, float] | None = Field(description="Null if the likeliest class wins.")
     unlike_training: str | None = Field(description="Why the scores mean little for this image.")
-    cautions: list[str] = Field(description="What the study's audit holds against the model.")
+    cautions: list[str] = Field(description="Warnings about the model from its study's audit.")
     notice: str = NOTICE
 
 
@@ -86,7 +86,7 @@ def make_app(model: Model, ask: Callable[[bytes], Awaitable[Answer]], token: str
 
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """It answers once the models are loaded."""
+        """Report that the server is up. It answers only once the models are loaded."""
         return {"status": "ok"}
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
@@ -97,7 +97,7 @@ def make_app(model: Model, ask: Callable[[bytes], Awaitable[Answer]], token: str
 
 
 def _require_local_request(request: Request) -> None:
-    """A page from the internet can make a browser call loopback, even under its own site's name."""
+    """Refuse cross-origin requests and DNS rebinding, by which a web page could reach loopback."""
     name = request.url.hostname or ""
     try:
         is_local = name == "localhost" or ipaddress.ip_address(name).is_loopback

@@ -26,7 +26,7 @@ MAX_CONNECTIONS = 256
 
 
 def serve(run: str, host: str, port: int, address: str | None, trust_code: bool) -> None:
-    """It runs until Ctrl-C or SIGTERM."""
+    """Serve a model over HTTP until Ctrl-C or SIGTERM."""
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
         raise InputError("serving needs more libraries: pip install 'cxr-ray[serve]'")
     import uvicorn
@@ -45,7 +45,7 @@ def serve(run: str, host: str, port: int, address: str | None, trust_code: bool)
         Cluster(address, ResourceSettings(), terminal, paths) as cluster,
         start_replicas(cluster, partial(_load_on_replica, models)) as ask,
     ):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # It then ends as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM then acts as Ctrl-C.
         config = uvicorn.Config(
             make_app(model, ask, token),
             access_log=False,  # A client may have put a patient's name into the URL.
@@ -55,20 +55,19 @@ def serve(run: str, host: str, port: int, address: str | None, trust_code: bool)
         )
         listener.listen()
         name = f"[{host}]" if ":" in host else host
+        url = f"http://{name}:{listener.getsockname()[1]}"
         terminal.print(*model.cautions)
-        terminal.print(
-            f"Serving, for research and not for diagnosis, at http://{name}:{listener.getsockname()[1]}"
-        )
+        terminal.print(f"Serving, for research and not for diagnosis, at {url}")
         uvicorn.Server(config).run([listener])
 
 
 def _bind(host: str, port: int, token: str) -> socket.socket:
     """The port is taken first, so that a wrong one is reported before the models are loaded."""
     try:
-        family, kind, protocol, _, place = socket.getaddrinfo(
+        family, kind, protocol, _, socket_address = socket.getaddrinfo(
             host or "0.0.0.0", port, type=socket.SOCK_STREAM
         )[0]
-        is_loopback = ipaddress.ip_address(place[0]).is_loopback
+        is_loopback = ipaddress.ip_address(socket_address[0]).is_loopback
         if (token or not is_loopback) and len(token) < MIN_TOKEN_LENGTH:
             raise InputError(
                 f"to listen on {host}, put a secret of at least {MIN_TOKEN_LENGTH} characters into "
@@ -76,7 +75,7 @@ def _bind(host: str, port: int, token: str) -> socket.socket:
             )
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(place)
+        listener.bind(socket_address)
     except OSError as error:
         raise InputError(f"cannot listen on {host}, port {port}: {os_error_text(error)}") from None
     return listener

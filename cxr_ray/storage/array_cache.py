@@ -21,7 +21,7 @@ from cxr_ray.storage.paths import is_remote, list_folder
 
 TRANSFER_THREADS = 16
 _manifests_read: dict[tuple[str, int, int], Manifest | None] = {}  # by path, size and time
-_fetched_by_this_process: set[str] = set()  # A checksum at every use would read whole shards again.
+_fetched_by_this_process: set[str] = set()  # These shards are not checksummed again at every use.
 
 
 def cache_home() -> str:
@@ -76,7 +76,7 @@ class ArrayCache:
     folder: Folder
 
     def put(self, arrays: Mapping[str, np.ndarray], notes: Mapping[str, Any] = {}) -> None:
-        """Add arrays as one shard. `notes` has anything that JSON can hold, by digest too."""
+        """Add arrays, keyed by digest, as one shard. `notes` maps digests to any JSON values."""
         if arrays:
             stacked = np.stack(list(arrays.values()))
             name = uuid.uuid4().hex
@@ -119,7 +119,10 @@ class ArrayCache:
             list(pool.map(verify, self._manifests(having=digests)))
 
     def _manifests(self, having: Set[str] | None = None) -> list[Manifest]:
-        """Those of the shards that were written to the end. A process reads each only once."""
+        """The manifests of the complete shards, or of those that hold a digest in `having`.
+
+        A process reads each manifest only once.
+        """
         files = {file.base_name: file for file in list_folder(self.folder.path) if file.is_file}
         sizes = {name: file.size for name, file in files.items()}
         names = [name for name in sorted(files) if name.endswith(".json")]

@@ -12,7 +12,8 @@ from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.hashing import hash_bytes, hash_values
 from cxr_ray.storage.paths import as_path, is_remote, list_remote_files
 
-# Some file systems keep coarse times, so a younger file could change again without a new time.
+# The digest of a file that changed more recently is not remembered. Some file systems have coarse
+# timestamps, so the file could change again and keep its timestamp.
 MIN_AGE_NS = 2 * 10**9
 FILES_PER_TASK = 64
 THREADS_FOR_S3 = 32

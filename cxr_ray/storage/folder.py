@@ -53,7 +53,9 @@ class Folder:
         self.create()
         if is_remote(self.path) or self.names():
             return
-        mode = os.stat(self.path).st_mode  # It has inherited the bit or the ACL from its parent.
+        mode = os.stat(
+            self.path
+        ).st_mode  # A new folder inherits the bit or the ACL from its parent.
         is_for_a_group = bool(mode & stat.S_ISGID)
         with suppress(AttributeError, OSError):  # Only Linux has such ACLs, and not on every disk.
             is_for_a_group |= "system.posix_acl_default" in os.listxattr(self.path)
@@ -131,7 +133,7 @@ class Folder:
         return manifest
 
     def is_intact(self, file: str, manifest: Manifest) -> bool:
-        """Whether a file is as the manifest lists it. Before format 4, it has only the size."""
+        """Whether a file matches the manifest. Manifests before format 4 list only its size."""
         if self.size(file) != manifest["files"][file]:
             return False
         checksum = manifest.get("checksums", {}).get(file)

@@ -12,7 +12,7 @@ def hash_bytes(data: Any) -> str:
 
 
 def hash_values(*values: Any) -> str:
-    """A hash of bytes, arrays and anything that JSON can hold. Training seeds come from it too."""
+    """A hash of bytes, arrays and JSON values. Stored keys and training seeds both depend on it."""
     digest = hashlib.sha256()
     for value in values:
         if isinstance(value, np.ndarray):

@@ -27,7 +27,8 @@ def lock_folder(folder: Folder) -> AbstractContextManager[object]:
 def _hold_lease(leases: Folder) -> Iterator[None]:
     """S3 has no locks, so each command keeps rewriting a file of its own, called its lease.
 
-    It writes before it looks for others, so of two that start together at least one sees the other.
+    A command writes its lease before it looks for others. So if two commands start together, at
+    least one of them sees the other.
     """
     name = uuid.uuid4().hex
     finished = threading.Event()
@@ -51,7 +52,10 @@ def _hold_lease(leases: Folder) -> Iterator[None]:
 
 
 def _wait_for_other_leases_to_expire(leases: Folder, own_name: str) -> None:
-    """A killed command's lease expires. All the times are the server's, so no clock can differ."""
+    """Wait out the leases of killed commands. Raises `Timeout` if another lease is renewed.
+
+    All the times come from the S3 server, so the machines' clocks need not agree.
+    """
     first_seen: dict[str, float] = {}
     while True:
         renewed = {file.base_name: file.mtime_ns / 1e9 for file in list_folder(leases.path)}

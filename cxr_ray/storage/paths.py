@@ -19,7 +19,10 @@ URL_WITH_CREDENTIALS = r"(^|=|['\"{\[,:]\s*)(\w+://([^/\s]*@|[^/\s]*:\S*@)|s3://
 
 
 class S3Path(PurePosixPath):
-    """The reading methods of `Path`. The libraries that offer this would add a second S3 client."""
+    """An s3:// path with the reading methods of `Path`.
+
+    The libraries that offer such a class would add a second S3 client beside PyArrow's.
+    """
 
     def __str__(self) -> str:
         return re.sub("^s3:/", S3_PREFIX, super().__str__())
@@ -75,7 +78,7 @@ def absolute(path: PathLike, base: AnyPath | None = None) -> str:
 
 
 def refuse_credentials(text: str) -> None:
-    """They would be copied into study.yaml and the log, so not even the message repeats them."""
+    """Credentials in a path would end up in study.yaml and the log. The error never quotes them."""
     if re.search(URL_WITH_CREDENTIALS, text):
         raise InputError(
             "a path may hold no credentials and no `?`. Set AWS_ACCESS_KEY_ID, "

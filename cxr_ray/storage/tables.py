@@ -50,7 +50,11 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def require_replaceable_csv(out: str, last_columns: Sequence[str]) -> None:
-    """Check `--out` before the work. It may replace an earlier result, but never other tables."""
+    """Check `--out` before any work is done.
+
+    An existing file may be replaced only if it is empty or an earlier result, whose header ends in
+    `last_columns`.
+    """
     path = as_path(absolute(out))
     if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
         raise InputError(f"--out {out}: the table is written as CSV, so end its name in .csv")
@@ -63,7 +67,7 @@ def require_replaceable_csv(out: str, last_columns: Sequence[str]) -> None:
             with path.open("rb") as file:
                 header = file.readline(MAX_HEADER_BYTES).strip()
             if header and not header.endswith(",".join(last_columns).encode()):
-                raise InputError(f"{out} holds something else; give another --out")
+                raise InputError(f"{out} exists and is not an earlier result; give another --out")
     except OSError as error:
         raise InputError(f"--out {out}: {os_error_text(error)}") from None
 

@@ -21,7 +21,10 @@ from cxr_ray.tuning.workers import probe_scores
 
 
 def study_after_search(plan: SearchPlan, prepared: PreparedImages, settings: Settings) -> Study:
-    """It lists the searched patients, and not their groups, whose names change with the sources."""
+    """The study with these settings, and with the patients that the search saw in `split.searched`.
+
+    It lists patients and not groups, since the names of groups change with the sources.
+    """
     study = plan.study(settings)
     searched_groups = set(prepared.used["group"][~plan.holdout_mask])
     searched = prepared.images[prepared.images["group"].isin(searched_groups)]

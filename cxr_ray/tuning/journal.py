@@ -17,8 +17,6 @@ from cxr_ray.study.settings import MAX_TRIALS, TuneSettings
 PROBE, FINE_TUNE = "probe", "finetune"  # the rounds
 RUNNING, FINISHED, STOPPED, FAILED = "running", "finished", "stopped", "failed"
 DEFAULT_TRIALS = 50
-
-
 PROBE_VERSION = 2  # Only the figures of probes with the same version can be compared.
 
 
@@ -37,7 +35,7 @@ class TrialRecord:
     objective: float | None = None
     error: str | None = None
     probe_version: int = 1  # Before 0.5.0, a probe read the pooled embedding.
-    clock: float = 0.0  # the seconds of searching until it ended, over all the commands
+    clock: float = 0.0  # how many seconds the round had run when this trial ended, across restarts
 
 
 class SearchJournal:
@@ -47,7 +45,9 @@ class SearchJournal:
         self, files: Folder, space: SearchSpace, tune: TuneSettings, seed: int, first_round: str
     ) -> None:
         self.files = files
-        self._tune, self._seed, self._first_round = tune, seed, first_round
+        self._tune = tune
+        self._seed = seed
+        self._first_round = first_round
         self._space = dict(sorted(space.items()))  # The order in the study file must not matter.
         self.max_trials = tune.trials or (MAX_TRIALS if tune.minutes else DEFAULT_TRIALS)
         self._grid_sampler = None
@@ -70,7 +70,7 @@ class SearchJournal:
         self.records = {(record.stage, record.trial): record for record in records}
 
     def suggest(self, number: int) -> dict[str, Any]:
-        """Suggest the next trial. A new seed for each keeps a resumed search from repeating."""
+        """Suggest settings. Each trial has its own seed, or a resumed search would repeat."""
         seed = int(np.random.default_rng([self._seed, number]).integers(2**31))
         sampler = samplers.TPESampler if self._tune.search == "optuna" else samplers.RandomSampler
         self._study.sampler = self._grid_sampler or sampler(seed=seed)
@@ -91,14 +91,12 @@ class SearchJournal:
             if record.stage == self._first_round:
                 if record.trial != len(tried):
                     continue  # An earlier trial's record is lost, so the numbers would differ.
-                settings = record.settings
-                tried.append(
-                    {
-                        k: v.index(settings[k]) if isinstance(v, list) else settings[k]
-                        for k, v in self._space.items()
-                    }
-                )
-                self._study.enqueue_trial(tried[-1])
+                parameters = {
+                    name: _to_parameter(record.settings[name], values)
+                    for name, values in self._space.items()
+                }
+                tried.append(parameters)
+                self._study.enqueue_trial(parameters)
                 self._study.ask(self._distributions)
             self.save(record)
         if tried and self._grid_sampler:  # That version went through the grid in another order.
@@ -110,7 +108,7 @@ class SearchJournal:
 
 
 def best_first(records: list[TrialRecord]) -> list[TrialRecord]:
-    """The trials that can win. Of equal ones the earliest is first, and repeats are left out."""
+    """The finished trials by objective, without repeats. The earlier trial wins a tie."""
     finished = [record for record in records if record.state == FINISHED and record.same_as is None]
     return sorted(finished, key=lambda record: (-(record.objective or 0), record.trial))
 
@@ -124,7 +122,7 @@ class _FolderBackend(BaseJournalBackend):
         while saved := files.read_manifest(f"{len(self._logs):09}.json"):
             self._logs += saved["logs"]
         self._saved_count = len(self._logs)
-        for name in files.names():  # What follows a damaged file no longer fits the rest.
+        for name in files.names():  # Delete a damaged file and all later ones, which build on it.
             if name > f"{self._saved_count:09}":
                 files.delete(name)
 
@@ -154,12 +152,14 @@ def _distribution(values: list[Any] | SearchRange) -> distributions.BaseDistribu
     return distributions.FloatDistribution(values.low, values.high, log=values.log)
 
 
+def _to_parameter(setting: Any, values: list[Any] | SearchRange) -> Any:
+    return values.index(setting) if isinstance(values, list) else setting
+
+
 def _to_setting(parameter: Any, values: list[Any] | SearchRange) -> Any:
     """A float is rounded to what a person would write in a study file."""
     if isinstance(values, list):
         return values[parameter]
-    return (
-        parameter
-        if isinstance(parameter, int)
-        else min(max(float(f"{parameter:.4g}"), values.low), values.high)
-    )
+    if isinstance(parameter, int):
+        return parameter
+    return min(max(float(f"{parameter:.4g}"), values.low), values.high)

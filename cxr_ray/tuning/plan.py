@@ -55,7 +55,7 @@ class ImageVariant(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchPlan:
-    """Its cohort has only the searched images, so no trial can touch the holdout set."""
+    """What all trials share. `cohort` has only the searched images, so none sees the holdout."""
 
     base: Study  # as the user gave it, so that each recipe still brings its own defaults
     tune: TuneSettings
@@ -98,12 +98,12 @@ def variant_key(study: Study) -> str:
     return hash_values(
         study.prepare.model_dump(),
         study.network.model_dump(exclude={"arguments"}),
-        _arguments(study),
+        _arguments_without_size(study),
     )
 
 
-def _arguments(study: Study) -> dict[str, Any]:
-    """DINOv2 is built for the size that it trains at, and a trial's size needs no new images."""
+def _arguments_without_size(study: Study) -> dict[str, Any]:
+    """DINOv2's `img_size` follows `train.size`, but another size needs no new prepared images."""
     return {name: x for name, x in (study.network.arguments or {}).items() if name != "img_size"}
 
 
@@ -114,8 +114,8 @@ def with_largest_size(study: Study, space: SearchSpace) -> Study:
     )
     if variants > MAX_IMAGE_VARIANTS:
         raise InputError(
-            f"tune.space: over {MAX_IMAGE_VARIANTS} ways to prepare and embed the images. "
-            "Give fewer."
+            f"tune.space: over {MAX_IMAGE_VARIANTS} ways to prepare and embed the images. List "
+            "fewer values for those settings."
         )
     largest = max([study.train.size, *grid_values(space.get("train.size", []))])
     if study.prepare.size and study.prepare.size < largest:
@@ -199,7 +199,7 @@ def _choose_metric(
     folds_N: np.ndarray,
     statistics: ImageStatistics,
 ) -> tuple[WithinSiteStrata, list[str]]:
-    """The metric covers the classes that every fold can judge and no shortcut gives away."""
+    """The metric covers the classes that have an AUROC in every fold, and have no shortcut."""
     # Any scores would do here, since only the labels decide whether an AUROC is defined.
     runs = _validation_runs(cohort, folds_N, [cohort.labels_NC[folds_N == n] for n in range(FOLDS)])
     samples = BootstrapSamples.draw(runs, cohort.groups_N, count=1)
@@ -211,8 +211,8 @@ def _choose_metric(
     if not judged:
         raise InputError(
             f"no class can be tuned: none has a source with {MIN_GROUPS_IN_A_SITE} searched "
-            f"patients who have it and {MIN_GROUPS_IN_A_SITE} who do not. "
-            "A gain would only be in the shortcut."
+            f"patients who have it and {MIN_GROUPS_IN_A_SITE} who do not. A model could score "
+            "higher just by recognising the source."
         )
     features = fit_shortcut_probes(images, cohort, statistics, folds_N)
     samples = BootstrapSamples.draw(runs, cohort.groups_N)

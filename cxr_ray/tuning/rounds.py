@@ -29,7 +29,8 @@ from cxr_ray.tuning.journal import (
 )
 from cxr_ray.tuning.plan import FOLDS, SearchPlan, Settings, variant_key
 
-# An autoscaler is asked for no more trials at once, since those cannot learn from each other.
+# An autoscaler is asked for at most this many trials at once, since trials that run together cannot
+# learn from each other's results.
 MAX_PARALLEL_TRIALS = 8
 
 
@@ -40,10 +41,12 @@ class SearchRound:
         self.name = name
         self.ended: list[TrialRecord] = []
         self.on_end: Callable[[], None] = lambda: None
-        self._context, self._plan, self._journal = context, plan, journal
+        self._context = context
+        self._plan = plan
+        self._journal = journal
         self._folds = FOLDS if name == PROBE else 1
         self._first_with_work: dict[str | None, TrialRecord] = {}
-        self._repeats: list[TrialRecord] = []  # They wait for the first trial with their work.
+        self._repeats: list[TrialRecord] = []  # Each waits for the result of an identical trial.
         own_records = [record for record in journal.records.values() if record.stage == name]
         self._earlier_seconds = max((record.clock for record in own_records), default=0)
         self._started: float | None = None
@@ -55,8 +58,9 @@ class SearchRound:
     def run(
         self, trials: Iterable[tuple[int, Settings]], max_trials: int, first_rung: int | None = None
     ) -> None:
-        """Run the trials that the journal does not have as ended. They are taken one at a time."""
-        cluster, terminal = self._context.cluster, self._context.terminal
+        """Run the trials that have not ended yet. `trials` is read lazily, one trial at a time."""
+        cluster = self._context.cluster
+        terminal = self._context.terminal
 
         def place() -> Placement:
             if self.name != PROBE:
@@ -133,14 +137,17 @@ class SearchRound:
         return None
 
     def _cost(self, record: TrialRecord) -> float:
-        offered = np.mean([(self._plan.folds_N != fold).sum() for fold in range(self._folds)])
-        return self._plan.tune.image_cost * (record.kept or 0) / float(offered)
+        """`tune.image_cost` times the share of the training images that the trial selects."""
+        available = np.mean([(self._plan.folds_N != fold).sum() for fold in range(self._folds)])
+        return self._plan.tune.image_cost * (record.kept or 0) / float(available)
 
     def _on_job_end(self, job: workers.TrialJob, outcome: JobOutcome) -> None:
         record = self._journal.records[self.name, job.trial]
-        state, auroc = FAILED if outcome.error else FINISHED, outcome.value
+        state = FAILED if outcome.error else FINISHED
+        auroc = outcome.value
         if outcome.stopped and auroc is not None:  # It last reported its objective, not its AUROC.
-            state, auroc = STOPPED, auroc + job.cost
+            state = STOPPED
+            auroc = auroc + job.cost
         for same in [record, *(other for other in self._repeats if other.work == record.work)]:
             self._end(same, state, auroc, outcome.error)
         job.folder.delete(job.selection_file)

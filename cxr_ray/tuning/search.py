@@ -102,7 +102,7 @@ def tune(
         folder.require_no_training("tune")
         kept = stored_defaults(settings, base, folder.published.get("settings"))
         settings, base = (with_train_settings(each, kept) for each in (settings, base))
-        # With its defaults settled, study.yaml would bind every recipe to those of the first.
+        # study.yaml leaves the defaults unset, or every recipe would get the first one's defaults.
         folder.record_settings(settings, as_written=base)
         migration = Migration(folder)
         with study_session(settings, weights, folder, address, terminal) as context:
@@ -144,14 +144,14 @@ def _splits(plan: SearchPlan, prepared: PreparedImages) -> StageOutput:
 
 
 def _reopen_failed_trials(journal: SearchJournal) -> None:
-    """An unfinished search tries again what failed in a worker, which may have been lost."""
+    """An unfinished search retries the trials that failed in a worker, which may just have died."""
     for record in journal.records.values():
         if record.state == FAILED and record.work:
             record.state = RUNNING
 
 
 def _reopen_trials_of_older_probe(records: list[TrialRecord]) -> bool:
-    """If an older version began this search and we added to it, its trials must be tried again."""
+    """If the trials mix probe versions, reopen those of the older version and return True."""
     older = [record for record in records if record.probe_version != PROBE_VERSION]
     if not 0 < len(older) < len(records):
         return False
@@ -191,16 +191,17 @@ def _conclude(
     key: str,
     address: str | None,
 ) -> Search:
-    root, terminal = context.folder.root, context.terminal
+    """Compare the winner with the starting settings on the holdout set, and write the results."""
+    root = context.folder.root
+    terminal = context.terminal
     winner = trials.find_winner(rounds[-1])
     notes = list(plan.notes)
     if winner.stage == FINE_TUNE:
         differences = holdout.compare_by_fine_tuning(
             context, prepared, plan, winner.settings, address
         )
-        notes += (
-            find_models(root.path_of("best")).read_cautions() if plan.base.audit.enabled else []
-        )
+        if plan.base.audit.enabled:
+            notes += find_models(root.path_of("best")).read_cautions()
     else:
         differences = holdout.compare_by_probe(context, prepared, plan, winner.settings)
     seen = seen_set_cautions(plan.study(winner.settings), prepared.used)
@@ -217,11 +218,10 @@ def _conclude(
         holdout_patients=len(np.unique(prepared.cohort.groups_N[plan.holdout_mask])),
         notes=notes,
     )
+    best_study = holdout.study_after_search(plan, prepared, winner.settings)
     files = {
         TRIALS_FILE: to_csv(report.trials),
-        "best.yaml": dump_study(
-            holdout.study_after_search(plan, prepared, winner.settings)
-        ).encode(),
+        "best.yaml": dump_study(best_study).encode(),
         "holdout.csv": to_csv(differences),
         layout.REPORT: report.render().encode(),
     }

@@ -68,11 +68,10 @@ def run_first_round(
 
     first_rung = None
     if round_.name == FINE_TUNE and plan.tune.halving:
-        # After a quarter of one cycle the rate is at its highest, and low rates would look best.
+        # A one-cycle learning rate peaks a quarter of the way in, where low rates would look best.
         recipes = grid_values(space.get("train.recipe", [plan.base.train.recipe]))
-        first_rung = (
-            50 if any(phase.one_cycle for name in recipes for phase in RECIPES[name].phases) else 25
-        )
+        has_one_cycle = any(phase.one_cycle for name in recipes for phase in RECIPES[name].phases)
+        first_rung = 50 if has_one_cycle else 25  # percent of the training
     with context.terminal.progress("Probing" if round_.name == PROBE else "Fine-tuning", 1) as bar:
         round_.on_end = lambda: bar.set(
             max(len(round_.ended) / journal.max_trials, round_.seconds() / seconds)
@@ -95,7 +94,7 @@ def find_winner(last_round: SearchRound) -> TrialRecord:
 
 
 def trials_table(space: SearchSpace, rounds: list[SearchRound]) -> pd.DataFrame:
-    """A row for each trial. A finalist keeps its probe's objective, so that the column compares."""
+    """A row for each trial. A finalist keeps its probe's objective, so that rows are comparable."""
     rows: dict[int, dict[str, Any]] = {}
     for record in (record for round_ in rounds for record in round_.ended):
         settings = {

@@ -123,5 +123,5 @@ def fine_tune(
 
 @lru_cache(maxsize=1)
 def _embeddings(cache: ArrayCache, digests: tuple[str, ...]) -> np.ndarray:
-    """The last ones stay in the process, for its next trial."""
+    """The worker keeps the embeddings that it last read, for its next trial."""
     return cache.get(digests)[:]
