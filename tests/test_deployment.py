@@ -2,7 +2,10 @@
 
 import json
 import subprocess
+import threading
 import tomllib
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import resources
 
 import jsonschema
@@ -10,11 +13,15 @@ import kubernetes_validate
 import pytest
 import ray
 import yaml
-from conftest import ROOT
+from conftest import ROOT, touch
 from packaging.requirements import Requirement
+from ray._private.runtime_env import packaging
 from ray.runtime_env import RuntimeEnv
 
 from cxr_ray import InputError
+from cxr_ray.cluster.connection import _require_head_port
+from cxr_ray.storage.folder import Folder
+from cxr_ray.storage.tables import require_replaceable_csv
 from cxr_ray.study.run_folder import claim_folder
 from cxr_ray.study.study_file import load_study
 
@@ -139,7 +146,32 @@ def test_credentials_in_a_path_are_refused_and_never_repeated(url):
         assert "SECRET@" not in str(refusal.value) and "=SECRET" not in str(refusal.value)
 
 
-def test_a_run_folder_that_ray_would_delete_with_the_job_is_refused(tmp_path):
+def test_any_output_that_ray_would_delete_with_the_job_is_refused(tmp_path):
     out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/runs/first"
     with pytest.raises(InputError, match="deletes"), claim_folder(out):
         pass
+    with pytest.raises(InputError, match="deletes"):
+        require_replaceable_csv(str(out / "predictions.csv"), ["error"])
+    with pytest.raises(InputError, match="deletes"):
+        Folder(str(out / "store")).create_private()
+
+
+def test_a_job_uploads_code_and_studies_but_no_patients_file(tmp_path):
+    code = ["cxr_ray/cli.py", "cxr_ray/imaging/locator.onnx", "jobs/a.yaml", "ward.yaml", "own.py"]
+    touch(tmp_path / "checkout", *code, "ward.csv", "images/1.dcm", "wheels/a.whl", ".git/HEAD")
+    package = tmp_path / "package.zip"
+    packaging.create_package(
+        str(tmp_path / "checkout"),
+        package,
+        include_gitignore=True,
+        excludes=ENVIRONMENT["excludes"],
+    )
+    files = [name for name in zipfile.ZipFile(package).namelist() if not name.endswith("/")]
+    assert sorted(files) == sorted(code)
+
+
+def test_the_port_for_jobs_is_refused_as_a_clusters_address():
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.handle_request).start()
+        with pytest.raises(ValueError, match="usually 6379"):
+            _require_head_port("127.0.0.1", server.server_port)

@@ -84,6 +84,11 @@ def test_a_total_is_no_row_and_rows_without_an_image_are_named(export):
     assert "1 of its rows have no image. The first of those rows: 38." in notes
 
 
+def test_an_empty_column_of_exams_is_named(export):
+    with pytest.raises(InputError, match="no row gives the exam"):
+        catalog(export, EXAMS.assign(Accession=""))
+
+
 def test_all_the_odd_cells_of_a_column_are_named_at_once(export):
     table = EXAMS.copy()
     table.loc[:2, "Effusion"] = ["Yes (small)", "equivocal", "Yes - L"]

@@ -73,6 +73,11 @@ def join_labels(images: pd.DataFrame, columns: TableColumns, readings: pd.Series
         image_keys = image_keys.astype("str") + " " + images["date"].astype("str")
         has_key = row_keys != ""
         rows = rows[has_key[rows.index]]
+    if not has_key.any():
+        raise InputError(
+            f"{columns.table.header_location}: no row gives the {field} to join it by. Fill in "
+            'that column, or leave it unused with a line such as `columns: {exam: ""}`.'
+        )
     rows["reading"] = merge_rows(columns, readings, row_keys.where(has_key, row_keys.index))
     unmatched = row_keys.index[~row_keys.isin(image_keys)]
     rows = rows.set_axis(row_keys[has_key]).groupby(level=0, sort=False).head(1)

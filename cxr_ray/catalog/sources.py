@@ -13,12 +13,13 @@ from cxr_ray.catalog.source_listing import SourceListing, records_to_frame
 from cxr_ray.catalog.unused_ids import refuse_ids_in_columns, refuse_ids_in_names
 from cxr_ray.catalog.views import view_in_name
 from cxr_ray.errors import InputError
-from cxr_ray.storage.paths import as_path
+from cxr_ray.storage.paths import RAY_WORKING_DIR, as_path
 from cxr_ray.study.source_settings import SourceSettings
 
 # For a folder of images, these settings describe the columns of its `label_table`.
 TABLE_OPTIONS = ("columns", "finding_columns", "attributes", "blank", "uncertain")
 MIN_FOLDERS_OF_PATIENTS = 10
+NOT_UPLOADED = ". A Ray job uploads no data, so give a path on a shared mount or below s3://."
 
 
 class SourceAccount(NamedTuple):
@@ -116,7 +117,8 @@ def _check_settings(name: str, kind: str, source: SourceSettings) -> None:
     for setting, path in source.paths().items():
         try:
             if not as_path(path).exists():
-                raise InputError(f"sources.{name}.{setting}: {path} does not exist")
+                advice = NOT_UPLOADED if RAY_WORKING_DIR in path else ""
+                raise InputError(f"sources.{name}.{setting}: {path} does not exist{advice}")
         except OSError as error:
             raise InputError(f"sources.{name}.{setting}: cannot reach {path}: {error}") from None
 

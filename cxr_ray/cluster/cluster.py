@@ -143,7 +143,7 @@ class Cluster(ExitStack):
             return
         nodes = working_nodes().values()
         sizes = sorted({f"{node.cpus} CPUs and {node.gpus} GPUs" for node in nodes})
-        found = f"Its {len(nodes)} nodes have {', '.join(sizes)}" if nodes else "No node has a CPU"
+        found = f"Its nodes have {', or '.join(sizes)}" if nodes else "No node has a CPU"
         if self._has_autoscaler:
             found += ", and its autoscaler can add none that would do"
         raise InputError(f"resources: the cluster cannot give {request}. {found}.")

@@ -8,7 +8,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,11 +81,23 @@ def join_cluster(address: str) -> Iterator[None]:
         try:
             host, _, port = address.rpartition(":")
             if port.isdigit():  # Ray would retry a dead address for over a minute, in silence.
-                socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
+                _require_head_port(host.strip("[]"), int(port))
             init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT})
         except (OSError, ValueError) as error:
             raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
         yield
+
+
+def _require_head_port(host: str, port: int) -> None:
+    """The port that takes jobs is easily mistaken for the head's, and Ray would wait there."""
+    with socket.create_connection((host, port), SECONDS_TO_CONNECT) as connection:
+        connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+        with suppress(OSError):
+            if connection.recv(5) == b"HTTP/":
+                raise ValueError(
+                    "that is a web server, such as the port for `ray job submit`. Give the "
+                    "head's own port, which is usually 6379."
+                )
 
 
 @contextmanager

@@ -17,7 +17,13 @@ from pyarrow.fs import FileType
 
 from cxr_ray.errors import InputError
 from cxr_ray.storage.hashing import hash_bytes
-from cxr_ray.storage.paths import file_info, is_remote, list_folder, split_filesystem
+from cxr_ray.storage.paths import (
+    RAY_WORKING_DIR,
+    file_info,
+    is_remote,
+    list_folder,
+    split_filesystem,
+)
 
 FORMAT_VERSION = 4
 Manifest = dict[str, Any]
@@ -41,6 +47,11 @@ class Folder:
         return file_info(self.path_of(name)).size
 
     def create(self) -> None:
+        if RAY_WORKING_DIR in self.path:
+            raise InputError(
+                f"Ray deletes {self.path} with the job. In a job, give a path on a shared mount or "
+                "below s3://, and not a relative one."
+            )
         if not is_remote(self.path):  # S3 has no folders.
             os.makedirs(self.path, exist_ok=True)
 
@@ -53,9 +64,8 @@ class Folder:
         self.create()
         if is_remote(self.path) or self.names():
             return
-        mode = os.stat(
-            self.path
-        ).st_mode  # A new folder inherits the bit or the ACL from its parent.
+        # A new folder inherits the bit or the ACL from its parent.
+        mode = os.stat(self.path).st_mode
         is_for_a_group = bool(mode & stat.S_ISGID)
         with suppress(AttributeError, OSError):  # Only Linux has such ACLs, and not on every disk.
             is_for_a_group |= "system.posix_acl_default" in os.listxattr(self.path)

@@ -13,6 +13,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSy
 from cxr_ray.errors import InputError
 
 S3_PREFIX = "s3://"
+RAY_WORKING_DIR = "/runtime_resources/working_dir_files/"  # Relative paths of a Ray job lie in it.
 MAX_FOLDERS_TO_LIST_SEPARATELY = 100
 # A URL with `user:password@` or with a query, alone or as a value inside a `--set` option.
 URL_WITH_CREDENTIALS = r"(^|=|['\"{\[,:]\s*)(\w+://([^/\s]*@|[^/\s]*:\S*@)|s3://\S*\?)"

@@ -31,7 +31,9 @@ class ProgressFile:
             self._write(stage=stage, share_done=share_done, seconds_left=seconds_left)
 
     def fail(self, error: BaseException) -> None:
-        self._write(ending="was interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+        # Ray turns the SIGTERM of `ray job stop`, Slurm or Kubernetes into SystemExit.
+        was_stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        self._write(ending="was interrupted" if was_stopped else "failed")
 
     def remove(self) -> None:
         self._root.delete(PROGRESS)

@@ -21,7 +21,6 @@ from cxr_ray.study.old_formats import stored_study
 from cxr_ray.study.settings import Study
 from cxr_ray.study.study_file import dump_study
 
-RAY_WORKING_DIR = "/runtime_resources/working_dir_files/"
 SETTINGS_WITHOUT_EFFECT = ("store", "resources", "tracking")
 RESULT_STAGES = {"train", "report"}
 
@@ -30,8 +29,6 @@ RESULT_STAGES = {"train", "report"}
 def claim_folder(out: PathLike) -> Iterator[Folder]:
     """Lock a folder that is new, empty or a run folder."""
     root = Folder(absolute(out))
-    if RAY_WORKING_DIR in root.path:
-        raise InputError(f"Ray deletes {out} with the job; give --out a shared mount or s3://")
     with ExitStack() as stack:
         try:
             names = set(root.names()) - {".DS_Store"}

@@ -156,7 +156,8 @@ def make_plan(
             own = PreparedImages(ImagePreparer(own_context), prepared.images, prepared.history)
             variants[variant_key(variant)] = ImageVariant.prepare(own)
     sizes = _combinations(space, ("train.recipe", "train.size", "train.batch_size"))
-    demand = max(training_demand(with_settings(base, settings, "tune.space")) for settings in sizes)
+    demands = [training_demand(with_settings(base, settings, "tune.space")) for settings in sizes]
+    demand = TrainingDemand(*map(max, zip(*demands, strict=True)))
     return SearchPlan(
         base,
         study.tune,

@@ -1,6 +1,7 @@
 # For `ray job submit --runtime-env`, from the top of the checkout. See docs/cluster.md.
 working_dir: .
-excludes: ["/.?*", /build, /data, /results, /runs, /tests, "*.egg-info", __pycache__]
+# Only code and study files are uploaded, since the checkout may also hold patients' files.
+excludes: ["/*", "!/.", "!/cxr_ray", "!/jobs", "!/*.yaml", "!/*.py", __pycache__]
 # The libraries of pyproject.toml, for Linux on x86-64. Ray keeps an installed environment for as
 # long as the text of this list stays the same, so the list names each of them.
 pip:

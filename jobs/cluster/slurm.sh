@@ -1,7 +1,8 @@
 #!/bin/bash
 #SBATCH --job-name=cxr-ray --nodes=2 --ntasks-per-node=1 --cpus-per-task=16 --gpus-per-node=4
-#SBATCH --time=24:00:00 --requeue
+#SBATCH --time=24:00:00 --requeue --exclusive
 # sbatch jobs/cluster/slurm.sh STUDY --out DIR [--set …], with cxr-ray's environment active.
+# For another command than `run`, put its name first: sbatch jobs/cluster/slurm.sh tune STUDY …
 # It has never been launched. See docs/cluster.md.
 set -euo pipefail
 
@@ -24,4 +25,8 @@ fi
 count='import sys, ray; ray.init(sys.argv[1]); sys.exit(len(ray.nodes()) < int(sys.argv[2]))'
 until python -c "$count" "$head:$port" "$SLURM_JOB_NUM_NODES"; do a_little_later; done
 
-cxr-ray run "$@" --address "$head:$port"
+case $1 in
+  run | prepare | select | tune | curve | evaluate | score | predict) ;;
+  *) set -- run "$@" ;;
+esac
+cxr-ray "$@" --address "$head:$port"
