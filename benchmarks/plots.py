@@ -16,7 +16,7 @@ SPEED_TITLES = {
     "plain": "Plain PyTorch",
     "soonest": "cxr-ray, probe",
     "best": "cxr-ray, default recipe",
-    "usual-densenet": "Usual probe, DenseNet-121",
+    "usual-densenet": "Usual probe,\nDenseNet-121",
     "usual-mobilenet": "Usual probe, MobileNetV4",
 }
 SELECTION_TITLES = {"varpedis": "VarPEDIS", "kcenter": "k-center", "herding": "Herding"}
@@ -27,7 +27,7 @@ def draw_speed(axes: Axes) -> None:
         title = SPEED_TITLES.get(row.name, "Tuned timm loop")
         colour = OURS if title.startswith("cxr-ray") else OTHERS
         axes.plot(row.seconds, row.auroc, "o", color=colour)
-        below = {"xytext": (0, -14), "textcoords": "offset points", "ha": "center"}
+        below = {"xytext": (0, -6), "textcoords": "offset points", "ha": "center", "va": "top"}
         axes.annotate(title, (row.seconds, row.auroc), color=colour, size=9, **below)
     axes.set(xscale="log", xlim=(15, 3000), ylim=(0.68, 0.77), ylabel="Mean AUROC of 14 findings")
     axes.set_xticks([30, 60, 300, 1800], ["30 s", "1 min", "5 min", "30 min"])
