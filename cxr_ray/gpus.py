@@ -68,9 +68,8 @@ def inspect_gpu(requested_device: str) -> UsableGpu | str:
         return UsableGpu("mps") if has_mps else "PyTorch finds no Apple GPU (MPS) here."
     if cuda_is_usable():
         free_memory, _ = torch.cuda.mem_get_info()
-        return UsableGpu(
-            "cuda", free_memory, torch.cuda.get_device_properties().multi_processor_count
-        )
+        multiprocessors = torch.cuda.get_device_properties().multi_processor_count
+        return UsableGpu("cuda", free_memory, multiprocessors)
     if has_mps:
         return "Apple's GPU is used only with `--set resources.device=mps`."
     return find_nvidia_problem() or (

@@ -164,7 +164,7 @@ class TableColumns:
             self._descriptions = []
 
     def cells(self, field: str) -> pd.Series:
-        """They are all blank if the table has no such column."""
+        """A field's cell in each row. They are all blank if the table has no such column."""
         if field in self.fields:
             return self.table.cells[self.fields[field]]
         return pd.Series("", self.table.cells.index, dtype=object)

@@ -19,7 +19,9 @@ def parse_dates(cells: pd.Series) -> tuple[pd.Series, str | None]:
     days = distinct.str.replace(TIME_OF_DAY, "", regex=True)
     # Excel's own date cells arrive in this format, and may stand among dates typed as text.
     dates = _by_cell(distinct, pd.to_datetime(days, format="%Y-%m-%d", errors="coerce"))
-    typed, days = distinct[~distinct.isin(list(dates))], days[~distinct.isin(list(dates))]
+    is_typed = ~distinct.isin(list(dates))
+    typed = distinct[is_typed]
+    days = days[is_typed]
     readings = [pd.to_datetime(days, format=format, errors="coerce") for format in FORMATS]
     serial_numbers = pd.to_numeric(days.where(days.str.fullmatch(r"\d{5}(\.\d+)?")))
     readings.append(pd.to_datetime(serial_numbers, unit="D", origin=EXCEL_DAY_ZERO))

@@ -34,7 +34,8 @@ RAW_RADIOGRAPH_CLASS = "1.2.840.10008.5.1.4.1.1.1.1.1"
 NO_FILM = re.compile(
     r"screen ?(save|shot|cap)|dose (report|info|record|summary)|patient protocol", re.I
 )
-# These two count only beside better images. Whole data sets are published as secondary captures.
+# These two reasons exclude an image only if its source also has images without them, since whole
+# data sets are published as secondary captures.
 RAW = "a raw image, not meant for viewing"
 SECONDARY = "a secondary capture of unknown view"
 
@@ -61,7 +62,7 @@ def may_be_dicom(path: str) -> bool:
 
 
 def with_tags(record: ImageRecord, tags: Tags) -> ImageRecord:
-    """Fill in what the source leaves open. Either of the two can leave the image out."""
+    """Fill in the record's unknown fields from its header. Either one can exclude the image."""
 
     def tag(name: str) -> str:
         value = tags.get(name, "")
@@ -90,10 +91,8 @@ def why_inferior(tags: Tags) -> str | None:
     sop_class = tags.get("SOPClassUID", "")
     if tags.get("PresentationIntentType") == "FOR PROCESSING" or sop_class == RAW_RADIOGRAPH_CLASS:
         return RAW
-    is_secondary = sop_class.startswith(SECONDARY_CAPTURE_CLASS) or tags.get("Modality") in (
-        "OT",
-        "SC",
-    )
+    modality = tags.get("Modality")
+    is_secondary = sop_class.startswith(SECONDARY_CAPTURE_CLASS) or modality in ("OT", "SC")
     is_digitised_film = tags.get("ConversionType") == "DF"
     return SECONDARY if is_secondary and not is_digitised_film and not _view(tags) else None
 

@@ -61,11 +61,11 @@ class Reading(NamedTuple):
     """What a source says of one image."""
 
     labels: Labels
-    uncertain: frozenset[str] = frozenset()  # said to be uncertain, and so never ruled out
+    uncertain: frozenset[str] = frozenset()  # said to be uncertain, and so never negative
 
 
 def diseases_among(names: Iterable[str]) -> frozenset[str]:
-    """A tube or a line is a finding that a normal image may have."""
+    """Drop `No Finding`, and `Support Devices`, since a normal image may show a tube or line."""
     return frozenset(name for name in names if spelling_key(name) not in NOT_DISEASES)
 
 

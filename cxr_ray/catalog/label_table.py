@@ -18,7 +18,7 @@ from cxr_ray.study.source_settings import SourceSettings
 KEY_COLUMNS = {"exam": "exam", "path": "name", "patient": "patient"}
 # One exam has a frontal and a lateral image, so its row cannot say what kind an image is.
 FIELDS_OF_ONE_IMAGE = ["view", "excluded"]
-# A user who gives these in a table means them, whereas an export may shift or blank its headers.
+# For these, the table wins over the DICOM headers, which an export may have shifted or blanked.
 FIELDS_THAT_OVERRULE_HEADERS = ["date", "age", "sex", "hospital", "scanner"]
 DATE_HEADING = re.compile(r"^(?!.*(birth|death)).*date", re.IGNORECASE)
 MAX_ROWS_TO_NAME = 5
@@ -142,15 +142,14 @@ def _refuse_unused_dates(images: pd.DataFrame, columns: TableColumns) -> None:
             f"{columns.table.header_location}: some patients have images from several days, and "
             f"this table has no exam to join them by. If {unused[0]!r} is the day of the image, "
             f"set `columns: {{date: {unused[0]!r}}}`. If a row holds for all of a patient's "
-            "images, set "
-            '`columns: {date: ""}`.'
+            'images, set `columns: {date: ""}`.'
         )
 
 
 def _require_same_patients(
     images: pd.DataFrame, in_table: pd.Series, columns: TableColumns
 ) -> None:
-    """A row must not name another of the images' patients. Ids of another kind are no fault."""
+    """Stop if an image's row names another image's patient. Ids that no image has are allowed."""
     own, named = (
         map_distinct(lambda x: x and normalise_id(x), ids) for ids in (images["patient"], in_table)
     )

@@ -46,12 +46,13 @@ QUALIFIERS = frozenset(
     ]
 )
 NEGATIONS = frozenset({"no", "non", "not", "without", "negative", "neg", "absent", "resolved"})
-# An image with such a label has not been read, and one with the next has some finding or other.
+# An image with such a label has not been read.
 NOT_READ = re.compile(
     r"un(labell?ed|read|sorted|clear|certain|sure)|not (yet )?(read|reported|done|labell?ed)|"
     r"pending|tbd|excluded?|indeterminate|equivocal|non.?diagnostic",
     re.IGNORECASE,
 )
+# An image with such a label has a finding, but the label does not say which.
 UNSPECIFIC = re.compile(r"abnormal|not normal|pathological", re.IGNORECASE)
 MIN_SIMILARITY_OF_A_MISSPELLING = 0.85
 MIN_LETTERS_WITHIN_A_WORD = 5
@@ -149,7 +150,7 @@ def _interpret(
 
 
 def _resembled_findings(label: str, labels: Collection[str]) -> frozenset[str]:
-    """Those that the label holds within a word, as `Hydropneumothorax` does, or misspells."""
+    """The findings that a label misspells, or holds within a word as `Hydropneumothorax` does."""
     key = spelling_key(label)
     resembled = set()
     for finding in findings.diseases_among(filter(findings.is_known, labels)):

@@ -49,8 +49,8 @@ def read_scores(
     if path_columns := table.columns_named(PATH_HEADINGS):
         files = _match_files(table, table.cells[path_columns[0]], images)
         hint = (
-            f"paths are like {images['path'].iloc[0]}. The last folders and the file's name are "
-            "enough"
+            f"paths are like {images['path'].iloc[0]}. "
+            "The last folders and the file's name are enough"
         )
     else:
         files = _match_exams(table.cells[table.columns_named(EXAM_HEADINGS)[0]], images)
@@ -65,8 +65,8 @@ def read_scores(
     if differs.any():
         row = differs.idxmax()
         raise InputError(
-            f"{table.location(row)}: row {first_rows[row]} gives {files[row]} other scores; keep "
-            "one"
+            f"{table.location(row)}: row {first_rows[row]} gives {files[row]} other scores; "
+            "keep one"
         )
     by_file = scores.groupby(files).first()
     if not path_columns:  # An exam's score holds for each of its images.

@@ -15,7 +15,7 @@ COLLECTIONS = {"covidx": "nih"}  # It has RSNA's images among its own.
 
 
 def sets_seen_by_weights(study: Study, images: pd.DataFrame) -> list[str]:
-    """Those of `network.trained_on` that some of the test images, among the used ones, are from."""
+    """The sets in `network.trained_on` that any test image is from. Pass only the used images."""
     if not study.network.trained_on:
         return []
     if study.split.is_given:

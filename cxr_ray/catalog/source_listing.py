@@ -12,7 +12,7 @@ from cxr_ray.catalog.records import ImageRecord
 class SourceListing(NamedTuple):
     images: pd.DataFrame  # the fields of `ImageRecord`, and any attributes
     tables: Sequence[TableColumns] = ()  # a user's tables, whose columns `check` accounts for
-    notes: Sequence[str] = ()  # how the reader took what was not plain
+    notes: Sequence[str] = ()  # how the reader interpreted anything ambiguous
 
 
 def records_to_frame(records: Iterable[ImageRecord]) -> pd.DataFrame:

@@ -45,9 +45,8 @@ class TextTable:
     path: AnyPath
     header_row: int
     header: list[str]
-    cells: (
-        pd.DataFrame
-    )  # Its index has the rows' numbers in the file, and its columns count from 0.
+    # Its index has the rows' numbers in the file, and its columns count from 0.
+    cells: pd.DataFrame
 
     @classmethod
     def from_rows(

@@ -109,8 +109,8 @@ def merge_rows(columns: TableColumns, readings: pd.Series, keys: pd.Series) -> p
             what = key if "path" in columns.fields else "this exam or patient"
             raise InputError(
                 f"{columns.table.location(last)}: {what} is also in row {first}, with other "
-                "labels. Keep one row. If the rows are of different exams, set `columns: {exam: "
-                "HEADING}`, and for several readers `columns: {reader: HEADING}`."
+                "labels. Keep one row. If the rows are of different exams, set "
+                "`columns: {exam: HEADING}`, and for several readers `columns: {reader: HEADING}`."
             )
         result = vote(*(add_up(*own) for own in by_reader.values()))
         for row in rows[positions]:

@@ -52,7 +52,10 @@ def choose_classes(images: pd.DataFrame, task: TaskSettings) -> tuple[str, ...]:
 
 
 def _has_a_cause_for_every_pneumonia(images: pd.DataFrame, classes: Sequence[str]) -> bool:
-    """Among exclusive classes, each image then counts for its cause, and none for Pneumonia."""
+    """Whether each image with Pneumonia also has a class such as Viral Pneumonia.
+
+    In a multiclass task, each image then counts for its cause, and none for Pneumonia itself.
+    """
     causes = PNEUMONIAS.intersection(classes)
     usable_labels = set(images.loc[images["excluded"].isna(), "labels"])
     return bool(causes) and all(

@@ -65,18 +65,17 @@ def refuse_ids_in_columns(columns: TableColumns) -> None:
 
 def repeated_id_pattern(names: Collection[str]) -> str | None:
     """A `patient_pattern` whose matches in these file names repeat like patient ids."""
-    largest_patients = {}
+    file_names = {name.rpartition("/")[2] for name in names}
+    largest_patients = {}  # by pattern: the most images that one patient would have
     for pattern in NAME_PATTERNS:
         ids = [find_patient(name, pattern) or "" for name in names]
         # Each class's folder may count its files from 1.
-        repeats_a_file_name = pattern == NAME_PATTERNS[0] and len(
-            {name.rpartition("/")[2] for name in names}
-        ) == len(set(ids))
-        if not repeats_a_file_name and _look_like_ids(
-            [x for x in ids if not NOT_AN_ID.fullmatch(x)], len(names)
-        ):
+        repeats_a_file_name = pattern == NAME_PATTERNS[0] and len(set(ids)) == len(file_names)
+        possible_ids = [x for x in ids if not NOT_AN_ID.fullmatch(x)]
+        if not repeats_a_file_name and _look_like_ids(possible_ids, len(names)):
             largest_patients[pattern] = max(Counter(filter(None, ids)).values())
-    # A start that many names share, as in NORMAL2-IM-0001-0001, is no patient.
+    # Prefer the first pattern that gives no patient too many images. In NORMAL2-IM-0001-0001, the
+    # start is shared by many names, and is not a patient.
     limit = max(MAX_SHARE_OF_ONE_PATIENT * len(names), MIN_PATIENTS)
     return min(largest_patients, key=lambda x: largest_patients[x] > limit, default=None)
 

@@ -82,7 +82,7 @@ def view_in_name(name: str) -> str | None:
 
 
 def combine_views(*views: str | None) -> str | None:
-    """Of several statements about one image, any that it is not frontal wins, and then AP or PA."""
+    """One view from several for the same image. A non-frontal one wins, and then AP or PA."""
     ranks = {view: rank for rank, view in enumerate([*NOT_FRONTAL, *FRONTAL])}
     return min(filter(None, views), key=lambda view: ranks.get(view, len(ranks)), default=None)
 

@@ -35,7 +35,7 @@ def _call[T](function: Callable[..., T], *arguments: Any) -> T:
 
 
 def reuses_workers(cluster: "Cluster") -> bool:
-    """A process that stays saves the next stage its imports, and the start of CUDA.
+    """Whether worker processes are reused, which saves the next stage its imports and CUDA start.
 
     A process keeps the first GPU that it used, and some of its memory. That is harmless only if
     there is no other GPU, and nobody else's work.
@@ -44,7 +44,7 @@ def reuses_workers(cluster: "Cluster") -> bool:
 
 
 def free_cached_gpu_memory() -> None:
-    """A process that stays calls this after its work, to leave the GPU to the training runs."""
+    """A reused worker calls this after its work, to leave the GPU to the training runs."""
     gpu_resources.cache_clear()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

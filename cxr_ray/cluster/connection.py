@@ -89,7 +89,7 @@ def join_cluster(address: str) -> Iterator[None]:
 
 
 def _require_head_port(host: str, port: int) -> None:
-    """The port that takes jobs is easily mistaken for the head's, and Ray would wait there."""
+    """Refuse an HTTP port, such as that of `ray job submit`, on which `ray.init` would hang."""
     with socket.create_connection((host, port), SECONDS_TO_CONNECT) as connection:
         connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
         with suppress(OSError):

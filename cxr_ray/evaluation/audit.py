@@ -81,7 +81,7 @@ def audit(
 
     `training` is for a fixed split, whose test set may lack the shortcut that the model learned.
     After a split by image the model has seen its test patients, so beating a probe proves nothing.
-    The probes see single images, so the model meets them image by image. Its subgroups, its
+    The probes see single images, so the model is compared with them by image. Its subgroups, its
     calibration and the figure that a confounded class may report are by `units`, if given.
     """
     cases = test._replace(runs=units.join_runs(test.runs, multiclass)) if units else test

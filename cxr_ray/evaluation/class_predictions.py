@@ -93,9 +93,8 @@ class ClassPredictions:
         for stratum in set(np.intersect1d(strata[labels == 1], strata[labels == 0])) - {EXCLUDED}:
             rows = strata == stratum
             groups = groups_N[run.rows_N[rows]]
-            pairs_D += weighted_counts(labels[rows], 2, groups, weights_GD).prod(
-                axis=0, dtype=float
-            )
+            label_counts_2D = weighted_counts(labels[rows], 2, groups, weights_GD)
+            pairs_D += label_counts_2D.prod(axis=0, dtype=float)
             ranking = rank_scores(labels[rows] == 1, scores[rows], groups, weights_GD)
             misordered_D += ranking.misordered_pairs_D
         return _ratio(pairs_D - misordered_D, pairs_D)

@@ -85,7 +85,6 @@ def _difference(
         defined = values_T[~np.isnan(values_T)]
         if len(defined) > 1:
             standard_error = defined.std(ddof=1) / np.sqrt(len(defined))
-            difference_D[1:] += standard_error * rng.standard_t(
-                len(defined) - 1, len(difference_D) - 1
-            )
+            noise = rng.standard_t(len(defined) - 1, len(difference_D) - 1)
+            difference_D[1:] += standard_error * noise
     return Estimate.from_samples(difference_D[None])

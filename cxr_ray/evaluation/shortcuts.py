@@ -164,7 +164,7 @@ def _large_sites(part: ClassPredictions, features: ShortcutFeatures) -> list[int
 
 
 def _highest(shortcuts: Sequence[Shortcut]) -> Shortcut:
-    """One that reaches its limit goes before a higher one from a few images."""
+    """The highest AUROC. One that reaches its limit wins over a higher but uncertain one."""
     return max(shortcuts, key=lambda x: (x.reaches(x.limit), np.nan_to_num(x.auroc.value, nan=-1)))
 
 

@@ -58,10 +58,9 @@ def fit(training: Training, resume: Checkpoint | None = None) -> list[Epoch]:
             network.load_state_dict(state.best_weights)
         while not phase_is_over(phase, number, state.history):
             # Dropout and noise use PyTorch's own generator, so it gets a seed for each epoch.
+            seed = training.seed + len(state.history) + (training.distributed.rank << 32)
             with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-                torch.manual_seed(
-                    training.seed + len(state.history) + (training.distributed.rank << 32)
-                )
+                torch.manual_seed(seed)
                 history = [*state.history, _train_epoch(training, number, step, state.history)]
             weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
             best_weights = weights if best_epoch(history) is history[-1] else state.best_weights

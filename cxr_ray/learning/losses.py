@@ -20,9 +20,8 @@ def cross_entropy(logits_NC: Tensor, labels_NC: Tensor) -> Tensor:
 
 def focal(logits_NC: Tensor, labels_NC: Tensor) -> Tensor:
     """Lin et al. (2017), without their class weight: labels that are already learned count less."""
-    return (labels_NC - logits_NC.sigmoid()).abs() ** FOCAL_GAMMA * cross_entropy(
-        logits_NC, labels_NC
-    )
+    errors_NC = (labels_NC - logits_NC.sigmoid()).abs()
+    return errors_NC**FOCAL_GAMMA * cross_entropy(logits_NC, labels_NC)
 
 
 def asymmetric(logits_NC: Tensor, labels_NC: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ SCALES = [2 ** (power / 4) for power in range(-8, 17)]
 LOG_SCALE_PRIOR_SD = 0.7
 SHIFTING_STEPS = 10  # for each scale, starting from the last scale's shift
 # The prevalence that a probe should predict is the validation images', with this many more
-# positives at the training images' rate. A rare class so follows the training images.
+# positives at the training images' rate. So a rare class follows the training images.
 PRIOR_POSITIVES = 5
 
 

@@ -25,11 +25,8 @@ def learning_rate(phase: Phase, epochs_done: float) -> float:
     share = epochs_done / phase.epochs
     if share < WARMUP_FRACTION:
         return phase.learning_rate * share / WARMUP_FRACTION
-    return (
-        phase.learning_rate
-        * (1 + math.cos(math.pi * (share - WARMUP_FRACTION) / (1 - WARMUP_FRACTION)))
-        / 2
-    )
+    angle = math.pi * (share - WARMUP_FRACTION) / (1 - WARMUP_FRACTION)
+    return phase.learning_rate * (1 + math.cos(angle)) / 2
 
 
 def image_size(phase: Phase, epochs_done: int, full_size: int) -> int:

@@ -107,10 +107,9 @@ class TrainingStep:
             {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
         fused = self._hardware.device.type != "mps"
+        rate_device = self._hardware.device if fused else "cpu"
         for group in groups:
-            group["lr"] = torch.tensor(phase.learning_rate).to(
-                self._hardware.device if fused else "cpu"
-            )
+            group["lr"] = torch.tensor(phase.learning_rate).to(rate_device)
         if phase.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=0.9, nesterov=True, fused=fused)
         adam = torch.optim.AdamW if phase.optimizer == "adamw" else torch.optim.Adam

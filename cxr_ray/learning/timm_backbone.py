@@ -56,7 +56,7 @@ class TimmBackbone(nn.Module):
         return [*stage_maps[:-1], self._last_maps(last)][:count]
 
     def _last_maps(self, features: Tensor | list[Tensor]) -> Tensor:
-        """Their mean over the image is the embedding."""
+        """The last feature maps. Their mean over the image is the embedding."""
         maps_BDHW = (
             self._join_branches(features) if isinstance(features, list) else self._as_maps(features)
         )

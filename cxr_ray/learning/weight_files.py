@@ -87,7 +87,7 @@ def _unpickle(data: bytes) -> object:
         Unpickler=TensorUnpickler,
         load=lambda file, **options: TensorUnpickler(file, **options).load(),
     )
-    with warnings.catch_warnings(action="ignore"):  # It misses the source of the placeholders.
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns that placeholders lack source.
         return torch.load(io.BytesIO(data), "cpu", unpickling, weights_only=False)
 
 

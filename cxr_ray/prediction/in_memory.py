@@ -28,7 +28,7 @@ def each_input(images: Any) -> Iterator[Any]:
 
 
 def to_file_content(image: Any) -> bytes:
-    """Pixels are encoded without loss, so that they take the same way as those of a file."""
+    """Pixels are encoded without loss, so that they are then decoded like any file."""
     if hasattr(image, "read"):
         if isinstance(image, io.TextIOBase):
             raise InputError("open an image's file in binary mode, as with open(path, 'rb')")
@@ -70,5 +70,5 @@ def _encode(pixels: np.ndarray) -> bytes:
     if pixels.ndim == 3:  # OpenCV wants blue first.
         pixels = pixels[..., 2::-1] if pixels.shape[2] > 1 else pixels[..., 0]
     levels = to_uint8(np.ascontiguousarray(pixels))
-    # BMP is much quicker, but OpenCV turns its colours to grey a little otherwise than a PNG's.
+    # BMP is much quicker, but OpenCV converts it to grey slightly differently from a colour PNG.
     return cv2.imencode(".bmp" if levels.ndim == 2 else ".png", levels)[1].tobytes()

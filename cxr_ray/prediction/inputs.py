@@ -74,10 +74,8 @@ def preprocess_files(preprocessing: Preprocessing, batch: pa.Table) -> pa.Table:
             warning = "no upright frontal chest was found"
         pixels.append(preprocessing.apply(image, lungs))
         results.append({"box": preprocessing.box(lungs.crop_box()), "warning": warning})
-    table = pa.Table.from_pylist(results, RESULT_SCHEMA)
-    return table.append_column("row", batch["row"]).append_column(
-        "pixels", to_pixels_column(pixels)
-    )
+    table = pa.Table.from_pylist(results, RESULT_SCHEMA).append_column("row", batch["row"])
+    return table.append_column("pixels", to_pixels_column(pixels))
 
 
 def one_input(image: Any) -> ImageInput:

@@ -239,12 +239,10 @@ class Model:
     ) -> None:
         image = shrink(decode(file.read()), MAX_HEAT_MAP_SIZE)
         heat_CHW = batches.from_heat_column(result["heat"], len(self.classes))
-        columns = list(map(self.classes.index, answer.called or ())) or [
-            int(np.argmax(result["scores"]))
-        ]
-        for column in columns:
+        predicted_columns = list(map(self.classes.index, answer.called or ()))
+        for column in predicted_columns or [int(np.argmax(result["scores"]))]:
             coloured = overlay(image, to_image_size(heat_CHW[column], result["box"], image.shape))
-            # Every map is scaled to the same peak, however unlikely its class is.
+            # Every map is scaled to the same peak, so the caption says how likely its class is.
             decision = "predicted" if answer.called else "not predicted"
             caption = f"Probability {result['scores'][column]:.2f}, {decision}"
             if self._models.metadata[0]["size"] < MIN_SIZE_FOR_HEAT_MAPS:

@@ -1,4 +1,4 @@
-"""What the audit holds against a model. These sentences are stored in the model's file too."""
+"""The audit's warnings about a model. These sentences are stored in the model's file too."""
 
 import math
 from collections.abc import Iterator

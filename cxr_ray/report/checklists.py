@@ -149,17 +149,16 @@ def _about_the_results(page: "ReportPage") -> list[Item]:
             answers["sites"] = "See the table and the forest plot of the sites."
         if study.report.images:
             answers["errors"] = (
-                "cases.html shows the most confident errors, and the labels most likely to be "
-                "wrong."
+                "cases.html shows the most confident errors, "
+                "and the labels most likely to be wrong."
             )
     if page.predictions and evaluation.audit:
         answers["robustness"] = f"An audit looked for shortcuts. {page.verdict.headline}"
-        if attributes := list(
-            evaluation.audit.subgroups.dropna(subset="miss_rate_gap")["attribute"].unique()
-        ):
+        compared = evaluation.audit.subgroups.dropna(subset="miss_rate_gap")
+        if attributes := list(compared["attribute"].unique()):
             answers["fairness"] = (
-                f"Subgroups by {join_words(attributes)} were compared, with intervals for their "
-                "gaps."
+                f"Subgroups by {join_words(attributes)} were compared, "
+                "with intervals for their gaps."
             )
     if page.has_heat_maps:
         answers["explanation"] = (

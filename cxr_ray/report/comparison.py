@@ -16,9 +16,8 @@ NOTHING_TO_COMPARE = (
 def difference_table(differences: pd.DataFrame, run: str) -> pd.DataFrame:
     reference = differences[differences["run"] == differences["run"].iloc[0]].set_index("class")
     rows = differences[differences["run"] == run].set_index("class")
-    table = pd.DataFrame({"Reference": reference["auroc"], "This": rows["auroc"]}).map(
-        format_number
-    )
+    aurocs = pd.DataFrame({"Reference": reference["auroc"], "This": rows["auroc"]})
+    table = aurocs.map(format_number)
     table["Difference"] = rows["difference"].map("{:+.3f}".format, na_action="ignore").fillna(DASH)
     table["95% interval"] = list(map(_interval, rows["ci_low"], rows["ci_high"]))
     table["Note"] = rows["detail"].fillna("").mask(rows.index == MEAN, "")

@@ -41,20 +41,19 @@ def by_source(images: pd.DataFrame) -> pd.DataFrame:
     """A column for each source, with the images listed, left out for each reason, and used."""
     used = used_images(images)
     left_out = images.groupby(["excluded", "source"]).size().unstack()
+    with_patient = used.dropna(subset="patient")
     rows = {
         "Listed": images.groupby("source").size(),
         **{f"Left out: {reason}": counts for reason, counts in left_out.iterrows()},
         "Used": used.groupby("source").size(),
-        "Patients among those": used.dropna(subset="patient").groupby("source")["group"].nunique(),
+        "Patients among those": with_patient.groupby("source")["group"].nunique(),
         "Images without a patient id": used["patient"].isna().groupby(used["source"]).sum(),
     }
     table = pd.DataFrame(rows).T.fillna(0).astype(int)
     if len(table.columns) > 1:
         table["(all)"] = table.sum(axis=1)
         # One person may be in several sources.
-        table.loc["Patients among those", "(all)"] = used.dropna(subset="patient")[
-            "group"
-        ].nunique()
+        table.loc["Patients among those", "(all)"] = with_patient["group"].nunique()
     return table
 
 

@@ -53,8 +53,8 @@ def describe_external_test(models: int, used: int, seen: int) -> str:
 
 def describe_given_scores(images: int) -> str:
     return (
-        f"The scores of {count_of(images, 'test image')} were read from a file. Nothing was "
-        "trained."
+        f"The scores of {count_of(images, 'test image')} were read from a file. "
+        "Nothing was trained."
     )
 
 
@@ -124,13 +124,9 @@ def given_scores_methods(study: Study, images: pd.DataFrame, thresholds: str) ->
 
 def analysis_methods(study: Study, images: pd.DataFrame, has_test_set: bool) -> str:
     has_id = used_images(images)["patient"].notna()
-    unit = (
-        "patients"
-        if has_id.all()
-        else "patients, or images without one"
-        if has_id.any()
-        else "images"
-    )
+    unit = "patients"
+    if not has_id.all():
+        unit = "patients, or images without one" if has_id.any() else "images"
     sentences = [METRICS_METHODS.format(unit)] if has_test_set else []
     if has_test_set and (case := study.evaluation.unit) != "image":
         sentences.append(
@@ -172,9 +168,8 @@ def describe_start(study: Study) -> str:
 
 
 def network_name(study: Study) -> str:
-    if "embed_dim" in (
-        study.network.arguments or {}
-    ):  # It is built to another size than its name's.
+    # With `embed_dim`, the network may have another size than its architecture's name says.
+    if "embed_dim" in (study.network.arguments or {}):
         return "vision transformer"
     return NETWORK_NAMES.get(study.network.architecture, study.network.architecture)
 

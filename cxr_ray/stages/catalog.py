@@ -34,7 +34,7 @@ class Catalog(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        """How the readers took what was not plain. It may quote a table, so reports omit it."""
+        """How the readers interpreted anything ambiguous. Reports omit it, as it quotes tables."""
         return [f"{name}: {x}" for name, account in self.accounts.items() for x in account.notes]
 
 

@@ -112,9 +112,8 @@ class GalleryBuilder:
         kept = ranked[ranked["selected"]]
         evenly_spaced = np.unique(np.linspace(0, len(kept) - 1, min(4, len(kept))).astype(int))
         tiles = []
-        for image in pd.concat(
-            [ranked[~ranked["selected"]][:2], kept.iloc[evenly_spaced]]
-        ).itertuples():
+        shown = pd.concat([ranked[~ranked["selected"]][:2], kept.iloc[evenly_spaced]])
+        for image in shown.itertuples():
             fate = "Kept" if image.selected else "Discarded" if image.discarded else "Not sampled"
             tiles.append([self._tile(image.Index, f"{fate}, similarity {image.similarity:.3f}")])
         return tiles
@@ -148,9 +147,8 @@ class GalleryBuilder:
         for outcome, (label, predicted) in OUTCOMES.items():
             cases = []
             for run in first_runs:
-                matches = (run.labels_NC[:, column] == label) & (
-                    run.predicted_NC[:, column] == predicted
-                )
+                has_label = run.labels_NC[:, column] == label
+                matches = has_label & (run.predicted_NC[:, column] == predicted)
                 rows_and_scores = zip(
                     run.rows_N[matches], run.scores_NC[matches, column], strict=True
                 )
@@ -178,11 +176,8 @@ class GalleryBuilder:
             if case.outcome != "Found" and case.row in neighbours:
                 neighbour, similarity = neighbours[case.row]
                 label = LABEL_NAMES[self._prepared.cohort.labels_NC[neighbour, case.column]]
-                row.append(
-                    self._tile(
-                        neighbour, f"Nearest in training: {label}, similarity {similarity:.2f}"
-                    )
-                )
+                title = f"Nearest in training: {label}, similarity {similarity:.2f}"
+                row.append(self._tile(neighbour, title))
             tiles.setdefault(self._context.study.classes[case.column], []).append(row)
         return tiles
 

@@ -71,9 +71,9 @@ def write_report(
             has_heat_maps=bool(predictions) and shows_heat_maps(study, source),
             history=source.history,
             hardware=source.hardware,
-            by_role=count_tables.by_role(study, prepared.cohort, source.folds)
-            if source.folds
-            else None,
+            by_role=(
+                count_tables.by_role(study, prepared.cohort, source.folds) if source.folds else None
+            ),
             selection=selection,
         )
         files = page.files()
@@ -148,9 +148,8 @@ def _selection_by_class(
     context: Context, prepared: PreparedImages, fold: Fold
 ) -> dict[str, pd.DataFrame]:
     """What VarPEDIS did with a fold's candidates, for each class in which it left some out."""
-    table = pd.DataFrame(fold.selection._asdict()).rename(
-        columns=lambda name: name.removesuffix("_N")
-    )
+    table = pd.DataFrame(fold.selection._asdict())
+    table = table.rename(columns=lambda name: name.removesuffix("_N"))
     table["bucket"] = table["bucket"].where(table["bucket"] >= 0)
     # Under the paper's protocol, selection also kept what then became validation and test.
     table["selected"] |= fold.roles_N != Role.train

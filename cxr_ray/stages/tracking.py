@@ -69,16 +69,14 @@ def _send(study: Study, folder: RunFolder, evaluation: Evaluation) -> None:
         else client.create_experiment(study.tracking.experiment)
     )
     result = hash_values(folder.root.path, folder.current["report"]["key"])
-    if client.search_runs(
-        [experiment_id], f"tags.`{RESULT_TAG}` = '{result}' and status = 'FINISHED'"
-    ):
+    already_sent = f"tags.`{RESULT_TAG}` = '{result}' and status = 'FINISHED'"
+    if client.search_runs([experiment_id], already_sent):
         return
     tags = {RESULT_TAG: result, "cxr_ray.version": __version__}
     if notes := sorted(set(evaluation.metrics["note"].dropna())):
         tags["cxr_ray.notes"] = "; ".join(notes)
-    run = client.create_run(
-        experiment_id, tags=tags, run_name=os.path.basename(folder.root.path)
-    ).info
+    run_name = os.path.basename(folder.root.path)
+    run = client.create_run(experiment_id, tags=tags, run_name=run_name).info
     client.log_batch(
         run.run_id,
         metrics=[

@@ -36,9 +36,8 @@ def write_study(name: str, second_name: str | None = None) -> str:
     if re.search(r"\.(csv|tsv|gz|xlsx?|parquet)$", name):
         raise InputError(f"{name} does not exist")
     folders = [x.name for x in data.parent.glob("*/")] if name not in ready_jobs() else []
-    if not name.endswith(YAML_SUFFIXES) and (
-        similar := get_close_matches(data.name, folders, 1, 0.85)
-    ):
+    similar = get_close_matches(data.name, folders, n=1, cutoff=0.85)
+    if similar and not name.endswith(YAML_SUFFIXES):
         raise InputError(
             f"{name} does not exist, but {data.parent / similar[0]} does. For a blank study, give "
             f"{name}.yaml."

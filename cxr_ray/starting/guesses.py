@@ -227,16 +227,16 @@ def _guess_labels(table: TableColumns) -> Iterator[Guess]:
 
 def _guess_attributes(tables: Sequence[TableColumns], columns: dict[str, str]) -> Iterator[Guess]:
     """Unused columns with a few different values."""
-    headings = [
-        heading
-        for table in tables
-        for index, heading in enumerate(table.table.header)
-        if heading and index not in table.uses() and heading not in columns.values()
-        if not FREE_TEXT_HEADING.search(heading)
-        if 1
-        < table.table.cells[index].nunique()
-        <= min(MAX_VALUES_OF_AN_ATTRIBUTE, len(table.table.cells) / 4)
-    ]
+    headings = []
+    for table in tables:
+        cells = table.table.cells
+        max_values = min(MAX_VALUES_OF_AN_ATTRIBUTE, len(cells) / 4)
+        for index, heading in enumerate(table.table.header):
+            is_used = index in table.uses() or heading in columns.values()
+            if not heading or is_used or FREE_TEXT_HEADING.search(heading):
+                continue
+            if 1 < cells[index].nunique() <= max_values:
+                headings.append(heading)
     places = list(dict.fromkeys(filter(PLACE_HEADING.search, headings)))
     reason = "Columns to keep for filters, subgroups and the audit."
     if places and (others := [heading for heading in headings if heading not in places]):
@@ -276,9 +276,7 @@ def _has_labels(table: TableColumns) -> bool:
 def _path_heading(table: TableColumns) -> str | None:
     """The heading of the first column whose cells mostly end like the names of images."""
     for index, heading in enumerate(table.table.header):
-        if (
-            heading
-            and table.table.cells[index].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5
-        ):
+        cells = table.table.cells[index]
+        if heading and cells.str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5:
             return heading
     return None

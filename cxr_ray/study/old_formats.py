@@ -45,7 +45,7 @@ def with_train_settings(study: Study, values: dict[str, bool]) -> Study:
 
 
 def stored_study(settings: Manifest) -> Study:
-    """The study in a run folder's settings, with what each setting added since then stood at."""
+    """The study that a run folder stores. Newer settings get the values that applied then."""
     values = dict(settings["study"])
     grow_from = 0.6 if values["train"]["recipe"] == "fast" else 1
     values["train"] = {"frozen_stages": 0, "grow_from": grow_from} | values["train"]

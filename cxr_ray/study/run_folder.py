@@ -65,9 +65,8 @@ class RunFolder:
             raise InputError(f"{self.root.path} holds a search; give another --out")
         recorded = self.published.get("settings")
         changes = _describe_changes(stored_study(recorded), study) if recorded else []
-        if significant := [
-            text for text in changes if not text.startswith(SETTINGS_WITHOUT_EFFECT)
-        ]:
+        significant = [text for text in changes if not text.startswith(SETTINGS_WITHOUT_EFFECT)]
+        if significant:
             self.outdate(f"was made with other settings ({'; '.join(significant)})")
         if recorded and not changes and self._can_reuse(self.root, recorded):
             self.current["settings"] = recorded

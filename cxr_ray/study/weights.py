@@ -76,8 +76,9 @@ def _download(name: str, file: str) -> Path:
         raise InputError(
             f"network.weights: cannot get {name} from Hugging Face ({type(error).__name__}), and "
             "no folder has that name. Check the name and the connection, or give a run folder or a "
-            "local .safetensors or .pth file. On a machine without a network, copy in what `python "
-            "-m cxr_ray.study.weights` has fetched elsewhere, and set HF_HOME to that folder."
+            "local .safetensors or .pth file. On a machine without a network, copy in what "
+            "`python -m cxr_ray.study.weights` has fetched elsewhere, "
+            "and set HF_HOME to that folder."
         ) from error
 
 

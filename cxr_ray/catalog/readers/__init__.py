@@ -38,7 +38,7 @@ class Reader(NamedTuple):
     options: tuple[str, ...] = ()  # the settings that only some readers take
     reads_headers: bool = False  # DICOM headers add to what the reader says.
     has_true_dates: bool = True  # Some publishers shift each patient's dates to hide them.
-    population: str | None = None  # who its patients are, if a model will not hold for others
+    population: str | None = None  # who its patients are, if results will not generalise
     blank: str = "unknown"  # what a blank label means, unless the source says otherwise
 
 

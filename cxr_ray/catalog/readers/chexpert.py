@@ -28,7 +28,8 @@ TABLES = {
 def read(source: SourceSettings) -> SourceListing:
     root = as_path(source.path)
     tables = find_tables(root, TABLES) or {None: find_table(root, "train.csv")}
-    if "val" in tables and "test" not in tables:  # Papers test on it, as the test set comes apart.
+    # The test set is a separate download. Without it, papers test on the validation set.
+    if "val" in tables and "test" not in tables:
         tables["test"] = tables.pop("val")
     parts = []
     for role, path in tables.items():

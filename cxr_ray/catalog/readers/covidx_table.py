@@ -7,7 +7,7 @@ from cxr_ray.errors import InputError
 from cxr_ray.storage.paths import AnyPath
 
 HEADER = ["patient", "path", "labels", "site"]
-# Spaces part the fields, but some patient ids hold a space too.
+# Spaces separate the fields, but some patient ids hold a space too.
 LINE = re.compile(r"([^,;\t]+?) +(\S+\.(?:png|jpe?g)) +(\S+)(?: +(\S+))?", re.IGNORECASE)
 
 

@@ -144,7 +144,7 @@ def try_networks(
     device: str,
     needs_grids: bool,
 ) -> str:
-    """Check that each network takes its weights and its sizes. Returns the precision `auto`."""
+    """Check that each network takes its weights and sizes. Returns the best precision here."""
     from cxr_ray.learning.densenet import DENSENETS
     from cxr_ray.learning.grid import grid_features
     from cxr_ray.learning.hardware import Hardware

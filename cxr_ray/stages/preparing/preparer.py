@@ -25,7 +25,7 @@ from cxr_ray.storage.folder import Folder
 from cxr_ray.storage.hashing import hash_values
 from cxr_ray.study.weights import read_weights
 
-FROZEN_VERSION = 1  # Raise it when grid features or activations change, to outdate stored ones.
+FROZEN_VERSION = 1  # Raise it when grid features or activations change, to invalidate them.
 
 
 class ImagePreparer:

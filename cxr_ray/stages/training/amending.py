@@ -43,7 +43,7 @@ def store_thresholds(context: Context, prepared: PreparedImages, runs: list[Trai
 
 
 def store_cautions(context: Context, runs: list[TrainingRun], cautions: list[str]) -> None:
-    """Write what is known against each model into its file, so that it goes wherever that goes."""
+    """Write the warnings about each model into its file, so that a copy of it has them too."""
     seen_sets = known_sets(context.study.network)
     wanted = {"cautions": cautions, "trained_on": None if seen_sets is None else list(seen_sets)}
     for run in runs:
