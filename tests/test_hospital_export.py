@@ -149,6 +149,14 @@ def test_a_vendors_scores_are_joined_by_accession(export):
     assert table.unmatched_rows == 1
 
 
+def test_an_accession_of_two_patients_gets_no_score(export):
+    study, images, *_ = catalog(export, EXAMS)
+    (export / "vendor.csv").write_text("image id,accession,Effusion\nown-1,RXH2210001,0.9\n")
+    assert len(read_scores(export / "vendor.csv", study, images, None).scores) == 1
+    with pytest.raises(InputError, match="several of the study's patients have an exam"):
+        read_scores(export / "vendor.csv", study, images.assign(exam="RXH2210001"), None)
+
+
 def test_a_table_is_not_written_under_the_name_of_a_workbook(tmp_path):
     with pytest.raises(InputError, match=r"end its name in \.csv"):
         require_replaceable_csv(str(tmp_path / "scores.xlsx"), ["error"])

@@ -45,5 +45,5 @@ def add_headers(images: pd.DataFrame, to_read: pd.Series, only_dicom: bool = Fal
     if only_dicom:
         is_other = pd.Series([tags is None for tags in all_tags], rows.index, dtype=bool)
         is_other &= ~rows["path"].str.lower().str.endswith(DICOM_SUFFIXES)
-        images = images.drop(rows.index[is_other]).reset_index(drop=True)
+        images = images.drop(rows.index[is_other])
     return images

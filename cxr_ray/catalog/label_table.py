@@ -20,7 +20,7 @@ KEY_COLUMNS = {"exam": "exam", "path": "name", "patient": "patient"}
 FIELDS_OF_ONE_IMAGE = ["view", "excluded"]
 # For these, the table wins over the DICOM headers, which an export may have shifted or blanked.
 FIELDS_THAT_OVERRULE_HEADERS = ["date", "age", "sex", "hospital", "scanner"]
-DATE_HEADING = re.compile(r"^(?!.*(birth|death)).*date", re.IGNORECASE)
+DATE_HEADING = re.compile(r"^(?!.*(birth|death|update|validate)).*date", re.IGNORECASE)
 MAX_ROWS_TO_NAME = 5
 
 
@@ -52,8 +52,7 @@ def add_label_table(
     fields = [x for x in FIELDS_THAT_OVERRULE_HEADERS if not (is_by_patient and x == "age")]
     if key == "patient":
         fields.remove("date")  # The join needs it.
-    as_listed = before_headers.drop_duplicates("name").set_index("name").loc[images["name"], fields]
-    without_headers = images.assign(**dict(as_listed.set_axis(images.index).items()))
+    without_headers = images.assign(**dict(before_headers.loc[images.index, fields].items()))
     joined = join_labels(without_headers, columns, read_labels(columns, source))
     joined[fields] = joined[fields].where(joined[fields].notna(), images[fields])
     return joined, columns

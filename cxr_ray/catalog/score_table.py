@@ -46,17 +46,19 @@ def read_scores(
             f"{table.header_location}: there are no scores for {', '.join(lacking)}. The headings "
             f"are {', '.join(table.header)[:300]}. Name each column of scores after its class."
         )
+    files = pd.Series(None, table.cells.index, object)
     if path_columns := table.columns_named(PATH_HEADINGS):
         files = _match_files(table, table.cells[path_columns[0]], images)
-        hint = (
-            f"paths are like {images['path'].iloc[0]}. "
-            "The last folders and the file's name are enough"
-        )
-    else:
-        files = _match_exams(table.cells[table.columns_named(EXAM_HEADINGS)[0]], images)
-        hint = f"exams are like {next(iter(images['exam'].dropna()), 'none at all')}"
+    exam_columns = table.columns_named(EXAM_HEADINGS)
+    if is_by_exam := bool(exam_columns) and files.isna().all():
+        files = _match_exams(table, table.cells[exam_columns[0]], images)
     if files.isna().all():
-        raise InputError(f"{path}: no row names an image of the study, whose {hint}.")
+        exams = [f", and whose exams are like {exam}" for exam in images["exam"].dropna()[:1]]
+        raise InputError(
+            f"{path}: no row names an image of the study, whose paths are like "
+            f"{images['path'].iloc[0]}{''.join(exams)}. The last folders and the file's name are "
+            "enough."
+        )
     unmatched_rows = int(files.isna().sum())
     scores = scores[files.notna()].dropna()
     files = files[scores.index]
@@ -69,7 +71,7 @@ def read_scores(
             "keep one"
         )
     by_file = scores.groupby(files).first()
-    if not path_columns:  # An exam's score holds for each of its images.
+    if is_by_exam:  # An exam's score holds for each of its images.
         paths = images.groupby(_exam_keys(images))["path"].unique()[by_file.index].explode()
         by_file = by_file.loc[paths.index].set_axis(paths).groupby(level=0).first()
     return ScoreTable(by_file, lacking, unmatched_rows)
@@ -79,10 +81,17 @@ def _exam_keys(images: pd.DataFrame) -> pd.Series:
     return images["exam"].map(normalise_id, na_action="ignore")
 
 
-def _match_exams(written: pd.Series, images: pd.DataFrame) -> pd.Series:
+def _match_exams(table: TextTable, written: pd.Series, images: pd.DataFrame) -> pd.Series:
     """The study's exam for each row, or null."""
     exams = written.map(normalise_id)
-    return exams.where(exams.isin(_exam_keys(images).dropna()))
+    patients_by_exam = images.groupby(_exam_keys(images))["group"].nunique()
+    if (is_ambiguous := exams.map(patients_by_exam) > 1).any():
+        row = is_ambiguous.idxmax()
+        raise InputError(
+            f"{table.location(row)}: several of the study's patients have an exam {written[row]}. "
+            "Give each row's `path`, or score one source at a time."
+        )
+    return exams.where(exams.isin(patients_by_exam.index))
 
 
 def _class_columns(table: TextTable, classes: Sequence[str]) -> dict[str, int]:

@@ -60,6 +60,7 @@ def list_source(name: str, source: SourceSettings, quick: bool = False) -> Sourc
     elif kind in ("folders", "dicom") and not source.label:
         _refuse_patients_as_classes(source, images)
     _require_named_columns(name, source, images, tables)
+    images = images.reset_index(drop=True)
     return SourceListing(images, tables, notes + [note for x in tables for note in x.notes])
 
 

@@ -32,6 +32,7 @@ MARKER_FILES = {
     "montgomery": "CXR_png/MCUCXR_*",
     "shenzhen": "CXR_png/CHNCXR_*",
 }
+PART_OF_A_CLASS = re.compile(r"images?|masks?", re.I)  # as in COVID/images/
 MAX_VALUES_OF_AN_ATTRIBUTE = 20
 # The audit should test these. Other columns may repeat the label, so they are only suggested.
 PLACE_HEADING = re.compile(
@@ -100,9 +101,10 @@ def guess_source(data: Path, images: Path | None = None) -> list[Guess]:
 def _inside_wrappers(data: Path) -> Path:
     """An unpacked download often holds nothing but one folder, which has the folders of images."""
     entries = [x for x in data.iterdir() if not is_system_file(x.name)] if data.is_dir() else []
-    if len(entries) == 1 and entries[0].is_dir() and any(x.is_dir() for x in entries[0].iterdir()):
-        return _inside_wrappers(entries[0])
-    return data
+    if len(entries) != 1 or not entries[0].is_dir():
+        return data
+    subfolders = [x for x in entries[0].glob("*/") if not PART_OF_A_CLASS.fullmatch(x.name)]
+    return _inside_wrappers(entries[0]) if subfolders or _tables_in(entries[0]) else data
 
 
 def _guess_files(data: Path, folder: Path) -> Iterator[Guess]:

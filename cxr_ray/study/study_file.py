@@ -171,7 +171,7 @@ def _validate(values: dict[str, Any], name: str, locations: dict[KeyPath, str]) 
             cause = f"{prefix}give settings here, as {{key: value}}, not {problem['input']!r}"
         case "literal_error" if keys == ("task", "kind"):
             cause = f"{prefix}{problem['msg']}. For a single finding, set only task.classes"
-        case "less_than" if problem["ctx"]["lt"] == 1:
+        case "less_than" if keys[0] in ("evaluation", "split") and problem["ctx"]["lt"] == 1:
             cause = (
                 f"{prefix}give a share less than 1, such as 0.9 for 90%, not {problem['input']!r}"
             )
