@@ -1,8 +1,8 @@
 """How often `predict` marks an image as unlike the training data.
 
-    python -m benchmarks.imaging.unlike runs/gradcam/run DATA
+    python -m benchmarks.imaging.unlike runs/heat-maps/run DATA
 
-The run is that of `benchmarks.imaging.gradcam`, which was trained on NIH alone.
+The run is that of `benchmarks.imaging.heat_maps`, which was trained on NIH alone.
 """
 
 import sys

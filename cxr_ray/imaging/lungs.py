@@ -24,7 +24,6 @@ LOCATORS = {"1-54fc92a2": Locator(Path(__file__).with_name("locator.onnx"), 2.5,
 CROP_VERSION = "1-54fc92a2"  # the one that new studies use
 INPUT_SIZE = 96
 # The locator expects an error of about 0.01 for an upright chest, and of 0.04 for any other.
-CLEARLY_UPRIGHT_ERROR = 0.02
 MAX_FRONTAL_ERROR = 0.03
 OUTWARD = np.array([-1, -1, 1, 1])
 _this_thread = threading.local()
@@ -76,7 +75,7 @@ def looks_frontal(image: np.ndarray, lungs: Lungs) -> bool:
 
 
 def is_clearly_frontal(image: np.ndarray, lungs: Lungs) -> bool:
-    """A stricter test than `looks_frontal`, for an image that `turn_upright` has returned.
+    """A stricter test than `looks_frontal`, which a turned or inverted chest does not pass.
 
     In one of eight orientations almost any image looks frontal, but the locator is then unsure.
     """
@@ -91,9 +90,9 @@ def turn_upright(
     The orientation in which the locator is surest wins. An image that looks like a frontal chest in
     none is returned as it is.
     """
-    candidates = [(image, lungs)] if looks_frontal(image, lungs) else []
-    if candidates and lungs.errors_24.mean() < CLEARLY_UPRIGHT_ERROR:
+    if is_clearly_frontal(image, lungs):
         return image, lungs
+    candidates = [(image, lungs)] if looks_frontal(image, lungs) else []
     _, *other_orientations = product((image, 255 - image), range(4))
     for grey_levels, turns in other_orientations:
         turned = np.ascontiguousarray(np.rot90(grey_levels, turns))

@@ -1,6 +1,6 @@
-"""How often Grad-CAM's peak lies in one of NIH's lesion boxes.
+"""How often a heat map's peak lies in one of NIH's lesion boxes.
 
-    python -m benchmarks.imaging.gradcam DATA/nih runs/gradcam
+    python -m benchmarks.imaging.heat_maps DATA/nih runs/heat-maps [RECIPE]
 
 A model is trained on the patients who have no box. The baselines point at the centre of the image,
 and at the spot that hits most of the class's boxes in other patients.
@@ -20,8 +20,6 @@ from cxr_ray.stages.catalog import catalog_study
 from cxr_ray.study.study_file import load_study
 
 BOX_SIDE, GRID = 1024, 32
-TRAIN = {"recipe": "fast", "size": 224, "epochs": 4, "batch_size": 16}
-TRAIN |= {"with_probe": False, "share_frozen_stages": False}  # The maps are then Grad-CAM alone.
 
 
 def read_boxes(nih: str, images: pd.DataFrame) -> pd.DataFrame:
@@ -42,7 +40,7 @@ def hits(boxes: pd.DataFrame, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return ((left <= x) & (x <= left + width) & (top <= y) & (y <= top + height)).any(axis=0)
 
 
-def train(images: pd.DataFrame, boxes: pd.DataFrame, runs: Path) -> Path:
+def train(images: pd.DataFrame, boxes: pd.DataFrame, runs: Path, recipe: str) -> Path:
     table = images[["path", "patient", "view", "age", "sex"]].assign(
         labels=["|".join(sorted(known.positive)) or NORMAL for known in images["labels"]],
         split=np.where(images["patient"].isin(boxes["patient"]), "test", "train"),
@@ -52,17 +50,17 @@ def train(images: pd.DataFrame, boxes: pd.DataFrame, runs: Path) -> Path:
     study = {
         "sources": {"nih": {"kind": "table", "path": runs / "images.csv"}},
         "split": {"kind": "given"},
-        "train": TRAIN,
+        "train": {"recipe": recipe},
     }
     return cxr_ray.run(study, runs / "run").folder
 
 
-def main(nih: str, runs: str) -> None:
+def main(nih: str, runs: str, recipe: str = "probe") -> None:
     images = used_images(
         catalog_study(load_study({"sources": {"nih": {"path": nih, "partial": True}}})).images
     )
     boxes = read_boxes(nih, images)
-    model = cxr_ray.load_model(train(images, boxes, Path(runs)))
+    model = cxr_ray.load_model(train(images, boxes, Path(runs), recipe))
     grid_y, grid_x = (np.indices((GRID, GRID)).reshape(2, -1) + 0.5) / GRID
     rows = []
     for (path, patient), of_image in boxes.groupby(["path", "patient"]):
@@ -72,7 +70,7 @@ def main(nih: str, runs: str) -> None:
             y, x = (np.array(peak) + 0.5) / heat[finding].shape
             found, centre = hits(own, np.array([x, 0.5]), np.array([y, 0.5]))
             rows.append((finding, patient, found, centre, hits(own, grid_x, grid_y)))
-    table = pd.DataFrame(rows, columns=["finding", "patient", "gradcam", "centre", "grid"])
+    table = pd.DataFrame(rows, columns=["finding", "patient", "heat_map", "centre", "grid"])
     grids = np.stack(table["grid"])
     table["spot"] = [
         grid[grids[(table["finding"] == finding) & (table["patient"] != patient)].sum(0).argmax()]
@@ -81,13 +79,13 @@ def main(nih: str, runs: str) -> None:
 
     patients, names = pd.factorize(table["patient"])
     weights = bootstrap_weights(len(names))[patients]
-    print("| Finding | Boxed images | Grad-CAM | Centre | Gain (95% interval) | Usual spot |")
+    print("| Finding | Boxed images | Heat map | Centre | Gain (95% interval) | Usual spot |")
     for name, part in [*table.groupby("finding"), ("All", table)]:
-        gains = (part["gradcam"].astype(float) - part["centre"]).to_numpy() @ weights[part.index]
+        gains = (part["heat_map"].astype(float) - part["centre"]).to_numpy() @ weights[part.index]
         gain = Estimate.from_samples((gains / weights[part.index].sum(axis=0))[None])
-        rates = part[["gradcam", "centre", "spot"]].mean()
+        rates = part[["heat_map", "centre", "spot"]].mean()
         print(
-            f"| {name} | {len(part)} | {rates['gradcam']:.0%} | {rates['centre']:.0%} | "
+            f"| {name} | {len(part)} | {rates['heat_map']:.0%} | {rates['centre']:.0%} | "
             f"{gain.value:+.0%} ({gain.low:+.0%} to {gain.high:+.0%}) | {rates['spot']:.0%} |"
         )
 
