@@ -19,10 +19,11 @@ from cxr_ray.cohort.splits import fold_numbers
 from cxr_ray.demo.phantoms import FINDINGS, Anatomy, draw_chest
 from cxr_ray.evaluation.audit import AuditedImages as Part
 from cxr_ray.evaluation.audit import audit
-from cxr_ray.evaluation.bootstrap import BootstrapSamples
+from cxr_ray.evaluation.bootstrap import BootstrapSamples, Estimate
 from cxr_ray.evaluation.class_predictions import ClassPredictions
 from cxr_ray.evaluation.predictions import Predictions, RunId
 from cxr_ray.evaluation.shortcut_features import fit_shortcut_probes
+from cxr_ray.evaluation.shortcuts import Shortcut, checks_over_limit
 from cxr_ray.evaluation.summary import summarise
 from cxr_ray.imaging.border import border_features
 from cxr_ray.imaging.lungs import find_lungs
@@ -409,3 +410,11 @@ def test_the_real_mixes_are_caught_and_nih_effusion_is_not(other, finding, as_on
     )
     assert checks["confounded"].all() == caught
     assert (checks["value"]["A", "border"] > 0.85) == caught
+
+
+def test_a_shortcut_lowers_the_limit_of_other_exclusive_classes_only_within_its_site():
+    def technique(auroc, site):
+        return {"technique": Shortcut(Estimate(auroc, auroc - 0.05, auroc + 0.05), 0.78, site)}
+
+    classes = [technique(0.9, site=0), technique(0.65, site=0), technique(0.65, site=1)]
+    assert checks_over_limit(classes, multiclass=True) == [["technique"], ["technique"], []]

@@ -91,10 +91,16 @@ def checks_over_limit(
     over_limit = [[check for check, x in found.items() if x.reaches(x.limit)] for found in classes]
     if not multiclass:
         return over_limit
-    in_any_class = set().union(*over_limit)
-    lower_limit = LIMIT_BESIDE_A_CONFOUNDED_CLASS
+    # A shortcut within one site cannot lift another class's AUROC within a different site.
+    in_any_class = {
+        (check, x.site) for found in classes for check, x in found.items() if x.reaches(x.limit)
+    }
     return [
-        [check for check, x in found.items() if check in in_any_class and x.reaches(lower_limit)]
+        [
+            check
+            for check, x in found.items()
+            if (check, x.site) in in_any_class and x.reaches(LIMIT_BESIDE_A_CONFOUNDED_CLASS)
+        ]
         for found in classes
     ]
 

@@ -62,7 +62,9 @@ def cautions(audit: AuditTables | None) -> list[str]:
             if name in classes.behind
             for rival in unbeaten(checks["ci_low"].to_dict())
         }
-        rivals = " or ".join(words for name, words in PROBE_NAMES.items() if name in not_beaten)
+        rivals = join_words(
+            [words for name, words in PROBE_NAMES.items() if name in not_beaten], "or"
+        )
         sentences.append(
             f"For {join_names(classes.behind)}, the model is not clearly better than "
             + (f"what is known without the lungs from {rivals}." if rivals else "guessing.")

@@ -91,9 +91,9 @@ def confusion_matrix(runs: Sequence[Predictions], classes: dict[str, int]) -> Co
     return ConfusionMatrix(pd.DataFrame(counts, names, names), shares)
 
 
-def join_words(items: Sequence[str]) -> str:
+def join_words(items: Sequence[str], conjunction: str = "and") -> str:
     """For example, `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def join_names(names: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ from cxr_ray.study.layout import PREDICTIONS
 NO_CLEAN_TEST = "no clean test: the weights saw this set"
 EVALUATE = Stage(
     "evaluate",
-    version=5,
+    version=6,
     settings=("task", "split", "evaluation", "audit", "network.trained_on"),
     after=("prepare", "train"),
 )
