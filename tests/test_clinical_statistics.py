@@ -216,8 +216,7 @@ def test_folds_without_a_positive_do_not_narrow_an_interval(positives):
     subgroup = subgroup_table(ClassPredictions(runs, 0, samples), wards, np.zeros(100, int))
     assert 1 - subgroup["miss_rate_high"][0] < low + 0.05
     metrics = summarise(runs, samples, ["A"]).metrics.set_index(["class", "metric"])
-    # Here a sample that lacks the only positive has no value, which leaves the interval shorter.
-    assert metrics["ci_low"]["A", "sensitivity"] < max(low + 0.1, 0.4)
+    assert metrics["ci_low"]["A", "sensitivity"] == pytest.approx(low, abs=0.07)
 
 
 def test_a_subgroups_rate_is_that_of_its_counts():

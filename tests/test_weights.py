@@ -7,6 +7,7 @@ import io
 import json
 import os
 import threading
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -185,7 +186,10 @@ def test_no_code_in_a_pickle_is_run(tmp_path, is_zip):
 
 
 def test_torchscript_is_refused():
-    torch.jit.save(torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)), file := io.BytesIO())
+    """PyTorch no longer writes it, so this builds an archive with the parts that it had."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for part in ("data.pkl", "constants.pkl", "code/__torch__.py"):
+            archive.writestr(f"model/{part}", b"")
     with pytest.raises(cxr_ray.InputError, match="TorchScript"):
         read_tensors(file.getvalue())
 
@@ -217,7 +221,8 @@ def test_a_figure_on_a_set_that_the_weights_saw_is_no_clean_test(tmp_path, xrv_m
 
     torch.save(torchvision.models.densenet121().state_dict(), tmp_path / "unknown.pt")
     for weights, is_unknown in ((tmp_path / "unknown.pt", True), (tmp_path / "model.pt", False)):
-        assert ("does not know" in " ".join(data_notes(settled(weights), images))) == is_unknown
+        notes_study = settled(weights).model_copy(update={"sources": study.sources})
+        assert ("does not know" in " ".join(data_notes(notes_study, images))) == is_unknown
 
 
 def test_a_run_folder_gives_its_network_and_its_history_to_new_classes(

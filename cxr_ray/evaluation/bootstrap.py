@@ -63,6 +63,11 @@ def pseudo_counts(samples: BootstrapSamples, seed: int = 0) -> np.ndarray:
     return counts_4D
 
 
+def times_tested(runs: Sequence[Predictions]) -> float:
+    """How many runs test each image, which is the repeats times the seeds."""
+    return len(runs) / len({run.run_id.fold for run in runs})
+
+
 def bootstrap_weights(groups: int, count: int = SAMPLE_COUNT, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng(seed)
     weights_GD = np.ones((groups, 1 + count), dtype=np.float32)

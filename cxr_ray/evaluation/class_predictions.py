@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cxr_ray.evaluation.bootstrap import BootstrapSamples, pseudo_counts
+from cxr_ray.evaluation.bootstrap import BootstrapSamples, pseudo_counts, times_tested
 from cxr_ray.evaluation.metrics import THREADS, rank_scores, weighted_counts
 from cxr_ray.evaluation.predictions import Predictions
 
@@ -74,8 +74,7 @@ class ClassPredictions:
             wanted = mask_N[run.rows_N] & (labels >= 0)
             cells = (2 * labels + run.predicted_NC[:, self.column])[wanted]
             counts.append(weighted_counts(cells, 4, groups_N[run.rows_N[wanted]], weights_GD))
-        times_tested = len(self.runs) / len({run.run_id.fold for run in self.runs})
-        counts_4D = np.sum(counts, axis=0, dtype=float) / times_tested
+        counts_4D = np.sum(counts, axis=0, dtype=float) / times_tested(self.runs)
         has_label_41 = counts_4D[:, 0].reshape(2, 2).any(axis=1).repeat(2)[:, None]
         # Two subgroups that are compared need different pseudo-counts.
         extra_4D = pseudo_counts(self.samples, seed=int(np.flatnonzero(mask_N).sum()))

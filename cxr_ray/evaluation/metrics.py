@@ -45,13 +45,14 @@ def class_metrics(
     predicted_N: np.ndarray,
     groups_N: np.ndarray,
     weights_GD: np.ndarray,
-    pseudo_counts_4D: np.ndarray | float = 0.0,
+    pseudo_counts_per_case_4D: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """A row for each of `METRICS` and a column for each sample. It is NaN where undefined."""
     cells_N = 2 * positive_N + predicted_N
     counts_4D = weighted_counts(cells_N, 4, groups_N, weights_GD).astype(float)
     negatives, positives = counts_4D.reshape(2, 2, -1).sum(axis=1)
-    tn, fp, fn, tp = counts_4D + pseudo_counts_4D
+    cases_4D = np.stack([negatives, negatives, positives, positives])
+    tn, fp, fn, tp = counts_4D + pseudo_counts_per_case_4D * cases_4D
     ranking = rank_scores(positive_N, scores_N, groups_N, weights_GD)
     true_LD = _cumsum_in_place(ranking.positives_at_LD.copy())
     false_LD = ranking.negatives_at_or_above_LD

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaincinv
 
-from cxr_ray.catalog.task import has_both_labels
 from cxr_ray.evaluation.bootstrap import (
     BootstrapSamples,
     Estimate,
     fill_undefined_samples,
     mean_of_defined,
     pseudo_counts,
+    times_tested,
 )
 from cxr_ray.evaluation.metrics import (
     CLINICAL_NAMES,
@@ -112,7 +113,7 @@ def _measure(
     runs: Sequence[Predictions], samples: BootstrapSamples, on_run: Callable[[], None]
 ) -> dict[str, np.ndarray]:
     """Each metric's values, by run, class and sample."""
-    pseudo_counts_C4D = pseudo_counts(samples) / _count_measured_folds(runs)[:, None, None]
+    pseudo_counts_C4D = _pseudo_counts_per_case(runs, samples)
 
     def measure_run(run: Predictions) -> np.ndarray:
         by_class = []
@@ -137,11 +138,19 @@ def _measure(
     return by_metric
 
 
-def _count_measured_folds(runs: Sequence[Predictions]) -> np.ndarray:
-    """For each class, how many folds go into its mean, and so share the pseudo-counts."""
-    folds = len({run.run_id.fold for run in runs})
-    shares_C = np.mean([has_both_labels(run.labels_NC) for run in runs], axis=0)
-    return folds * np.where(shares_C > 0, shares_C, 1)
+def _pseudo_counts_per_case(runs: Sequence[Predictions], samples: BootstrapSamples) -> np.ndarray:
+    """For each class, the pseudo-counts divided among all the cases that have the cell's label.
+
+    Each fold so gets its share, however few of the folds have a positive. The number of cases is
+    drawn as in Jeffreys' interval, which the result equals when no case is wrong.
+    """
+    labels_NC = np.concatenate([run.labels_NC for run in runs])
+    cases_C2 = np.column_stack([(labels_NC == label).sum(axis=0) for label in (0, 1)])
+    shapes_C21 = np.maximum(cases_C2[:, :, None] / times_tested(runs), 1)
+    counts_4D = pseudo_counts(samples)
+    # All the classes use the same draws, so that a class's interval does not depend on the others.
+    quantiles_2D = np.random.default_rng(1).random((2, counts_4D.shape[1]))
+    return counts_4D / gammaincinv(shapes_C21, quantiles_2D).repeat(2, axis=1)
 
 
 def _predictive_values(

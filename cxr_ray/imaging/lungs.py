@@ -24,6 +24,7 @@ LOCATORS = {"1-54fc92a2": Locator(Path(__file__).with_name("locator.onnx"), 2.5,
 CROP_VERSION = "1-54fc92a2"  # the one that new studies use
 INPUT_SIZE = 96
 # The locator expects an error of about 0.01 for an upright chest, and of 0.04 for any other.
+CLEARLY_UPRIGHT_ERROR = 0.02
 MAX_FRONTAL_ERROR = 0.03
 OUTWARD = np.array([-1, -1, 1, 1])
 _this_thread = threading.local()
@@ -75,7 +76,7 @@ def looks_frontal(image: np.ndarray, lungs: Lungs) -> bool:
 
 
 def is_clearly_frontal(image: np.ndarray, lungs: Lungs) -> bool:
-    """A stricter test than `looks_frontal`, which a turned or inverted chest does not pass.
+    """A stricter test than `looks_frontal`, which an inverted chest, or one on its side, fails.
 
     In one of eight orientations almost any image looks frontal, but the locator is then unsure.
     """
@@ -90,10 +91,12 @@ def turn_upright(
     The orientation in which the locator is surest wins. An image that looks like a frontal chest in
     none is returned as it is.
     """
-    if is_clearly_frontal(image, lungs):
-        return image, lungs
     candidates = [(image, lungs)] if looks_frontal(image, lungs) else []
+    if candidates and lungs.errors_24.mean() < CLEARLY_UPRIGHT_ERROR:
+        return image, lungs
     _, *other_orientations = product((image, 255 - image), range(4))
+    if is_clearly_frontal(image, lungs):  # Of the wrong orientations, only upside down can be so.
+        other_orientations = [(image, 2)]
     for grey_levels, turns in other_orientations:
         turned = np.ascontiguousarray(np.rot90(grey_levels, turns))
         turned_lungs = find_lungs(turned, crop_version)
