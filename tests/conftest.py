@@ -64,13 +64,18 @@ def plain_study(phantoms, store):
     return tiny_study(phantoms / "labels.csv", store)
 
 
-@pytest.fixture(scope="session")
+def scope_of_ray(fixture_name, config):
+    """Some slow tests start a Ray of their own, so among them the shared one ends with its file."""
+    return "module" if config.option.markexpr == "slow" else "session"
+
+
+@pytest.fixture(scope=scope_of_ray)
 def plain_run(one_ray, plain_study, tmp_path_factory):
     """A finished study, which no test may change."""
     return cxr_ray.run(plain_study, tmp_path_factory.mktemp("plain")).folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope=scope_of_ray)
 def one_ray():
     with new_cluster() as cluster:
         cluster.nodes()
